@@ -1,0 +1,28 @@
+"""The only layer that knows which device is in use."""
+
+from .base import Array, Backend
+from .devices import (
+    available_devices,
+    choose_backend,
+    choose_callback_backend,
+    home_of,
+    host,
+    is_on_gpu,
+    move,
+    set_device,
+    use_device,
+)
+
+__all__ = [
+    "Array",
+    "Backend",
+    "available_devices",
+    "choose_backend",
+    "choose_callback_backend",
+    "home_of",
+    "host",
+    "is_on_gpu",
+    "move",
+    "set_device",
+    "use_device",
+]

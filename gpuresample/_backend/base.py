@@ -1,0 +1,124 @@
+"""What the rest of the library may ask of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .kernel import Kernel
+
+Array: TypeAlias = Any
+
+# Asking for the free memory takes longer than a small job does.
+_ALWAYS_FITS = 32 << 20
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The numbers by which one algorithm suits different hardware. A cost of 1 is one draw."""
+
+    #: Cost of one batch: enough to hide Python's overhead, little enough to feel Ctrl-C.
+    batch_cost: float
+    #: Temporaries of a batch of elementwise array calls.
+    cache_bytes: int
+    #: Temporaries of a batch that gains from being large, such as a matrix product.
+    batch_bytes: int
+    #: Lanes in the narrowest and the widest team.
+    min_width: int
+    max_width: int
+    #: Philox blocks that a solo team draws before it uses them.
+    solo_tile: int
+    #: Rows that a solo team sums; a multiple of ``4 * solo_tile``.
+    solo_rows: int
+    #: Most sums that a kernel gathers before counts and a matrix product are faster.
+    fused_terms: int
+
+
+class Backend(ABC):
+    """A device: its array namespace, transfers, kernel launch and memory."""
+
+    name: str
+    description: str
+    xp: Any
+    #: The array API's ``device=`` argument.
+    device: Any
+    tuning: Tuning
+    #: Whether batches gain from running on several host threads.
+    threaded: bool
+
+    @abstractmethod
+    def from_host(self, array: np.ndarray) -> Array:
+        """Return the array on this device. It may share memory, so do not write to it."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray:
+        """Return the array as NumPy's, waiting for the device."""
+
+    @abstractmethod
+    def contiguous(self, array: Array) -> Array:
+        """Return the array in C order, copied only if it must be."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """Return the bytes that can still be allocated."""
+
+    @abstractmethod
+    def activate(self) -> AbstractContextManager[Any]:
+        """Make this the current device. Every public entry point does so."""
+
+    @abstractmethod
+    def mark(self) -> Callable[[], None]:
+        """Return a function that waits for the work queued so far."""
+
+    @abstractmethod
+    def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None: ...
+
+    def launch(self, kernel: Kernel, n_items: int, *arguments: Any, lanes: int = 1) -> None:
+        """Run a kernel on items ``0 .. n_items - 1``, each with work for ``lanes`` lanes.
+
+        Strided arrays are copied, so outputs must be contiguous already.
+        """
+        if n_items > 0:
+            typed = [self._typed(argument) for argument in arguments]
+            self._run(kernel, n_items, self.team_width(lanes), typed)
+
+    def _typed(self, argument: Any) -> Any:
+        if isinstance(argument, np.generic):
+            return argument
+        if isinstance(argument, int):
+            return np.int64(argument)
+        if isinstance(argument, float):
+            return np.float64(argument)
+        return self.contiguous(argument)
+
+    def team_width(self, lanes: int) -> int:
+        """Return the power of two that this device uses for an item with so much parallel work."""
+        width = 1 << max(lanes - 1, 0).bit_length()
+        return min(max(width, self.tuning.min_width), self.tuning.max_width)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: str = "float64") -> Array:
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: str = "float64") -> Array:
+        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
+
+    def batch_size(self, item_cost: float, item_bytes: float, *, large: bool = False) -> int:
+        """Return how many items of this cost and temporary memory make one batch."""
+        budget = self.tuning.batch_bytes if large else self.tuning.cache_bytes
+        if budget > _ALWAYS_FITS:
+            budget = min(budget, self.free_memory() // 4)
+        return max(1, int(min(self.tuning.batch_cost / item_cost, budget / item_bytes)))
+
+    def require_memory(self, n_bytes: int, what: str, mend: str) -> None:
+        """Refuse at once what would fail, or swap, only after the work is done."""
+        if n_bytes > _ALWAYS_FITS and n_bytes > (free := self.free_memory()):
+            raise MemoryError(
+                f"{what} needs {n_bytes / 1e9:,.2f} GB, but {self.name} has "
+                f"{free / 1e9:,.2f} GB free. {mend}"
+            )

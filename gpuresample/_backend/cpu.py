@@ -1,0 +1,60 @@
+"""The CPU: NumPy arrays, and kernels that run on the calling thread without the GIL."""
+
+import platform
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from .base import Array, Backend, Tuning
+from .kernel import Kernel
+
+_CACHE_LINE = 64
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    description = f"{platform.machine()}, NumPy and Numba"
+    # NumPy 2 follows the array API itself, without a wrapper's cost per call.
+    xp = np
+    device = "cpu"
+    threaded = True
+    tuning = Tuning(
+        batch_cost=4e6,
+        cache_bytes=1 << 20,
+        batch_bytes=32 << 20,
+        min_width=1,
+        max_width=1,
+        solo_tile=256,
+        solo_rows=1 << 16,
+        fused_terms=5,
+    )
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def contiguous(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def free_memory(self) -> int:
+        import psutil
+
+        return psutil.virtual_memory().available
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def mark(self) -> Callable[[], None]:
+        return lambda: None
+
+    def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None:
+        from .cpu_compiler import compiled
+
+        # Vector stores that straddle cache lines cost double.
+        padded = np.empty(kernel.scratch_size + _CACHE_LINE, kernel.scratch_dtype)
+        scratch = padded[-padded.ctypes.data % _CACHE_LINE // padded.itemsize :]
+        compiled(kernel, arguments)(n_items, scratch[: kernel.scratch_size], *arguments)

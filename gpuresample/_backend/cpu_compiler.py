@@ -1,0 +1,84 @@
+"""Build a kernel with Numba, and keep it on disk for later processes."""
+
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+
+from .kernel import Kernel, atomic_add, barrier, globals_of, port, with_globals
+
+# Kernels never allocate, so reference counts (_nrt) would only slow every helper call.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def _nothing() -> None:
+    pass
+
+
+def _add(array: Any, index: Any, value: Any) -> Any:
+    # One thread runs a whole launch, so there is no one to race with.
+    old = array[index]
+    array[index] = old + value
+    return old
+
+
+def _run_items(n_items: int, scratch: Any, *arguments: Any) -> None:
+    for item in range(n_items):
+        body(item, 0, 1, scratch, *arguments)  # type: ignore[name-defined]  # noqa: F821
+
+
+def _inlined(function: Callable[..., Any]) -> Any:
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+_ported = {barrier: _inlined(_nothing), atomic_add: _inlined(_add)}
+_built: dict[tuple[Any, ...], Callable[..., None]] = {}
+_lock = threading.Lock()
+
+
+def compiled(kernel: Kernel, arguments: Sequence[Any]) -> Callable[..., None]:
+    """Return ``run(n_items, scratch, *arguments)`` for arguments of these types."""
+    signature = tuple((a.dtype.str, a.ndim, a.ndim and a.flags.writeable) for a in arguments)
+    key = (kernel, signature)
+    if key not in _built:
+        with _lock:
+            if key not in _built:
+                _built[key] = _build(kernel, signature)
+    return _built[key]
+
+
+def _build(kernel: Kernel, signature: tuple[Any, ...]) -> Callable[..., None]:
+    entry = with_globals(_run_items, {"body": port(kernel.body, _ported, _inlined)})
+    # Numba names its cache files after the function, and notices edits only to this file. A name
+    # that covers all sources and types is never stale, nor written with two different contents.
+    identity = (signature, np.dtype(kernel.scratch_dtype).str, numba.config.BOUNDSCHECK)
+    text = repr(identity) + _fingerprint(kernel.body)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+    entry.__qualname__ = f"{kernel.body.__name__}_{digest}"
+    return numba.njit(entry, cache=True, **_OPTIONS)
+
+
+def _fingerprint(function: Callable[..., Any]) -> str:
+    """Describe a function by the files and the constants that it and its helpers come from."""
+    files: set[str] = set()
+    constants: dict[str, str] = {}
+    pending, seen = [function], {function}
+    while pending:
+        current = pending.pop()
+        files.add(inspect.getfile(current))
+        cells = [cell.cell_contents for cell in current.__closure__ or ()]
+        named = globals_of(current) | dict(zip(current.__code__.co_freevars, cells, strict=True))
+        for name, value in named.items():
+            if not isinstance(value, FunctionType):
+                constants[f"{current.__qualname__}.{name}"] = repr(value)
+            elif value not in seen:
+                seen.add(value)
+                pending.append(value)
+    sources = sorted(Path(file).read_text(encoding="utf-8") for file in files)
+    return repr((function.__qualname__, sources, sorted(constants.items())))

@@ -1,0 +1,87 @@
+"""A CUDA GPU through CuPy. Importing this module imports CuPy."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import array_api_compat.cupy
+import cupy
+import numpy as np
+
+from .base import Array, Backend, Tuning
+from .cuda_compiler import SOLO_BLOCK, compiled
+from .kernel import Kernel
+
+
+class CudaBackend(Backend):
+    xp = array_api_compat.cupy
+    threaded = False
+    tuning = Tuning(
+        batch_cost=4e9,
+        cache_bytes=1 << 30,
+        batch_bytes=1 << 30,
+        min_width=32,
+        max_width=256,
+        solo_tile=2,
+        solo_rows=1024,
+        fused_terms=9,
+    )
+
+    def __init__(self, index: int, description: str) -> None:
+        self.name = f"cuda:{index}"
+        self.description = description
+        self.index = index
+        self.device = cupy.cuda.Device(index)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        with self.activate():
+            return cupy.asarray(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with self.activate():
+            return cupy.asnumpy(array)
+
+    def contiguous(self, array: Array) -> Array:
+        return cupy.ascontiguousarray(array)
+
+    def free_memory(self) -> int:
+        with self.activate():
+            pool = cupy.get_default_memory_pool()
+            free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return min(free, limit - pool.used_bytes()) if limit else free
+
+    def activate(self) -> AbstractContextManager[Any]:
+        # A Device object remembers what to restore, so threads must not share one.
+        return cupy.cuda.Device(self.index)
+
+    def mark(self) -> Callable[[], None]:
+        return cupy.cuda.get_current_stream().record().synchronize
+
+    def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None:
+        grid, block = (-(-n_items // SOLO_BLOCK), SOLO_BLOCK) if kernel.solo else (n_items, width)
+        compiled(kernel)((grid, 1, 1), (block, 1, 1), (np.int64(n_items), *arguments))
+
+
+def find_gpus() -> list[Backend]:
+    """Return a backend for each GPU, or raise RuntimeError with what is missing."""
+    runtime = cupy.cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"CuPy finds no usable GPU ({error}). Check that `nvidia-smi` lists one, and install "
+            "an NVIDIA driver as new as CuPy's CUDA version."
+        ) from error
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (RuntimeError, OSError) as error:
+        raise RuntimeError(
+            f"CuPy cannot load the CUDA compiler ({error}). Install gpuresample with its `cuda12` "
+            "or `cuda13` extra, which brings the CUDA libraries."
+        ) from error
+    return [CudaBackend(i, runtime.getDeviceProperties(i)["name"].decode()) for i in range(count)]
+
+
+def current_gpu() -> int:
+    return cupy.cuda.runtime.getDevice()

@@ -1,0 +1,55 @@
+"""Wrap a kernel for CuPy's JIT, which translates and compiles it at its first launch."""
+
+import linecache
+import threading
+import warnings
+from functools import cache
+from typing import Any
+
+from cupyx import jit
+
+from .kernel import Kernel, atomic_add, barrier, i64, port
+
+#: Solo teams in one thread block.
+SOLO_BLOCK = 128
+
+# The JIT has no *args, so each kernel gets an entry with its own parameter list.
+_TEAM_ENTRY = """\
+def {name}_teams(n_items, {parameters}):
+    scratch = jit.shared_memory(dtype, {size})
+    body(i64(jit.blockIdx.x), i64(jit.threadIdx.x), i64(jit.blockDim.x), scratch, {parameters})
+"""
+_SOLO_ENTRY = """\
+def {name}_solo(n_items, {parameters}):
+    scratch = jit.shared_memory(dtype, {size} * {block})
+    item = i64(jit.blockIdx.x) * {block} + i64(jit.threadIdx.x)
+    if item < n_items:
+        body(item, 0, 1, scratch + i64(jit.threadIdx.x) * {size}, {parameters})
+"""
+
+_ported: dict[Any, Any] = {barrier: jit.syncthreads, atomic_add: jit.atomic_add}
+_lock = threading.Lock()
+
+
+@cache
+def compiled(kernel: Kernel) -> Any:
+    """Return ``run(grid, block, (n_items, *arguments))``."""
+    n_arguments = kernel.body.__code__.co_argcount - 4
+    source = (_SOLO_ENTRY if kernel.solo else _TEAM_ENTRY).format(
+        name=kernel.body.__name__.strip("_"),
+        parameters=", ".join(f"argument{i}" for i in range(n_arguments)),
+        # An odd stride keeps neighbouring solo teams in different memory banks.
+        size=kernel.scratch_size | 1 if kernel.solo else kernel.scratch_size,
+        block=SOLO_BLOCK,
+    )
+    # The JIT reads its input through `inspect`, which looks here.
+    filename = f"<gpuresample entry {hash(source):x}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+
+    with _lock, warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
+        body = port(kernel.body, _ported, jit.rawkernel(mode="numpy", device=True))
+        scope = {"jit": jit, "i64": i64, "dtype": kernel.scratch_dtype, "body": body}
+        defined: dict[str, Any] = {}
+        exec(compile(source, filename, "exec"), scope, defined)
+        (entry,) = defined.values()
+        return jit.rawkernel(mode="numpy")(entry)

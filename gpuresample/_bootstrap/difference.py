@@ -1,0 +1,77 @@
+"""One statistic compared between two arms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import Array
+from .estimator import Estimator, Job, Statistic
+from .samples import Sample, require_equal_lengths
+
+
+@dataclass(repr=False)
+class Difference(Statistic):
+    statistic: Statistic
+    relative: bool
+
+    def __post_init__(self) -> None:
+        self.is_callable = self.statistic.is_callable
+        self.takes_frames = self.statistic.takes_frames
+
+    def __repr__(self) -> str:
+        return f"gpuresample.stats.difference({self.statistic!r}, relative={self.relative})"
+
+    def streams(self, samples: list[Sample], paired: bool | None) -> list[int]:
+        half, odd = divmod(len(samples), 2)
+        if odd:
+            raise ValueError(
+                f"difference() takes A's samples and then as many of B's, but `data` has "
+                f"{len(samples)}. Pass `(a, b)`."
+            )
+        for arm in (samples[:half], samples[half:]):
+            self.statistic.streams(arm, paired=True)
+        if paired is None and samples[0].n == samples[half].n:
+            raise ValueError(
+                "The two arms have the same length, so say whether their rows belong together: "
+                "`paired=True` for measurements of the same units, else `paired=False`."
+            )
+        if paired:
+            require_equal_lengths(samples)
+        return [0] * half + [0 if paired else 1] * half
+
+    def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
+        half = len(samples) // 2
+        a = self.statistic.bind(samples[:half], streams[:half], job)
+        b = self.statistic.bind(samples[half:], streams[half:], job)
+        return _DifferenceEstimator(a, b, self.relative)
+
+
+class _DifferenceEstimator(Estimator):
+    def __init__(self, a: Estimator, b: Estimator, relative: bool) -> None:
+        if a.shape != b.shape:
+            raise ValueError(f"`statistic` has shape {a.shape} for A, but {b.shape} for B.")
+        if a.labels is not None and b.labels is not None and a.labels != b.labels:
+            raise ValueError(
+                f"The arms in `data` have different columns, {a.labels} and {b.labels}. "
+                "Give both the same names in the same order."
+            )
+        self._arms, self._relative = (a, b), relative
+        self.shape, self.labels, self.epsilon = a.shape, a.labels, max(a.epsilon, b.epsilon)
+        self.estimate = self._compare(a.estimate, b.estimate)
+        self.streams = a.streams | b.streams
+        self.batch = min(a.batch, b.batch)
+
+    def _compare(self, a: Array, b: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return (a - b) / b if self._relative else a - b
+
+    def replicates(self, start: int, stop: int) -> Array:
+        return self._compare(*(arm.replicates(start, stop) for arm in self._arms))
+
+    def jackknife(self, stream: int) -> Array:
+        return self._compare(
+            *(
+                arm.jackknife(stream) if stream in arm.streams else arm.estimate
+                for arm in self._arms
+            )
+        )

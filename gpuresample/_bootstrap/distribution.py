@@ -1,0 +1,74 @@
+"""Order statistics and moments of replicates, some of which may be NaN or infinite.
+
+The replicates stay on their device; what comes back has one row per output, on the host.
+"""
+
+import numpy as np
+
+from .._backend import Array, Backend
+
+_QUARTILES = np.array([[0.0, 0.25, 0.5, 0.75, 1.0]])
+
+
+class Distribution:
+    """The (outputs, replicates) block of a bootstrap distribution. NaN is left out."""
+
+    def __init__(self, replicates: Array, backend: Backend) -> None:
+        self._backend, xp = backend, backend.xp
+        self._ordered = ordered = xp.sort(replicates, axis=1, stable=False)  # NaN last
+        n_outputs, total = ordered.shape
+        self._has_nan = bool(np.isnan(backend.to_host(ordered[:, -1])).any())
+        self.count = np.full((n_outputs, 1), total)
+        if self._has_nan:
+            self.count -= self._count(xp.isnan(ordered))
+        quartiles = self.quantiles(_QUARTILES)
+        self.minimum, self.maximum = quartiles[:, :1], quartiles[:, 4:]
+        self._median, self._quartile_range = (
+            quartiles[:, 2:3],
+            quartiles[:, 3:4] - quartiles[:, 1:2],
+        )
+
+    def _count(self, mask: Array) -> np.ndarray:
+        return self._backend.to_host(self._backend.xp.count_nonzero(mask, axis=1))[:, None]
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """Interpolate linearly, as NumPy does, at (outputs, k) levels."""
+        backend, last = self._backend, np.maximum(self.count - 1, 0)
+        position = levels * last
+        below = position.astype(np.int64)
+        share = position - below
+        places = np.concatenate([below, np.minimum(below + 1, last)], axis=1)
+        ends = backend.xp.take_along_axis(self._ordered, backend.from_host(places), axis=1)
+        ends, k = backend.to_host(ends), below.shape[1]
+        low, high = ends[:, :k], ends[:, k:]
+        return np.where((share == 0) | np.isinf(low), low, low + share * (high - low))
+
+    def mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean, and the standard deviation with the divisor count - 1."""
+        backend, xp = self._backend, self._backend.xp
+        # About the median nothing cancels, and in units of the range no square overflows.
+        spread = self.maximum - self.minimum
+        scale = np.where(spread > 1e-300, spread, 1.0)
+        deviations = self._ordered - backend.from_host(self._median)
+        deviations *= backend.from_host(1 / scale)
+        if self._has_nan:
+            deviations = xp.where(xp.isnan(self._ordered), 0.0, deviations)
+        total = backend.to_host(xp.sum(deviations, axis=1, keepdims=True))
+        deviations *= deviations
+        squares = backend.to_host(xp.sum(deviations, axis=1, keepdims=True))
+        mean = self._median + scale * total / self.count
+        deviation = scale * np.sqrt((squares - total * total / self.count) / (self.count - 1))
+        infinite = np.isinf(self.minimum) | np.isinf(self.maximum)
+        return (
+            np.where(infinite, self.minimum + self.maximum, mean),
+            np.where(infinite, np.inf, deviation),
+        )
+
+    def share_below(self, estimate: np.ndarray, epsilon: float) -> np.ndarray:
+        """Return the share of replicates below the estimate; those within rounding count half."""
+        # The second term covers an estimate that is a small difference of large sums.
+        margins = np.array([8 * epsilon * np.abs(estimate), epsilon**0.5 * self._quartile_range])
+        margin = np.where(np.isfinite(margins), margins, 0.0).sum(axis=0)
+        below = self._count(self._ordered < self._backend.from_host(estimate - margin))
+        not_above = self._count(self._ordered <= self._backend.from_host(estimate + margin))
+        return (below + not_above) / (2 * self.count)

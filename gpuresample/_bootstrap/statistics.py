@@ -1,0 +1,70 @@
+"""Turn a name, a NumPy function or any callable into a `Statistic`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._inputs.options import flag, one_of
+from . import builtins
+from .callables import CallableStatistic
+from .difference import Difference
+from .estimator import Statistic
+
+_REDUCTIONS: dict[str, Callable[[], Statistic]] = {
+    "mean": builtins.mean,
+    "sum": builtins.sum,
+    "var": builtins.var,
+    "std": builtins.std,
+}
+_BY_NAME: dict[str, Callable[[], Statistic]] = {
+    **_REDUCTIONS,
+    "ratio": builtins.ratio,
+    "covariance": builtins.covariance,
+    "correlation": builtins.correlation,
+}
+
+
+def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
+    if isinstance(statistic, Statistic):
+        return statistic
+    if isinstance(statistic, str):
+        return _BY_NAME[one_of(statistic, "statistic", _BY_NAME)]()
+    if not callable(statistic):
+        raise TypeError(
+            "`statistic` must be a function, an object from `gr.stats` or a name such as "
+            f'"mean", not {statistic!r}.'
+        )
+    name = getattr(statistic, "__name__", "")
+    module = getattr(statistic, "__module__", None) or ""
+    if name in _REDUCTIONS and (module == "numpy" or module.startswith("cupy.")):
+        return _REDUCTIONS[name]()
+    if module.startswith("gpuresample._bootstrap."):
+        raise TypeError(f"`statistic` must be called first: pass `gr.stats.{name}(...)`.")
+    return CallableStatistic(statistic, vectorized)
+
+
+def difference(stat: Any, relative: bool = False) -> Statistic:
+    """``A - B`` or ``(A - B) / B``: a statistic of the first arm against that of the second.
+
+    ``data`` holds A's samples and then B's. The samples of one arm are paired. Whether the two
+    arms are is the ``paired`` argument of `bootstrap`, which must be given if they are equally
+    long.
+
+    Parameters
+    ----------
+    stat : name, built-in or callable
+        Whatever `bootstrap` takes as its statistic.
+    relative : bool
+        Divide by B's value.
+
+    Examples
+    --------
+    >>> lift = gr.stats.difference("mean", relative=True)
+    >>> float(gr.bootstrap(([5, 6, 7, 6], [3, 5, 4]), lift, rng=0).statistic)
+    0.5
+    """
+    inner = resolve(stat)
+    if isinstance(inner, Difference):
+        raise ValueError(
+            "`stat` cannot be a difference itself. Write that statistic as a function."
+        )
+    return Difference(inner, flag(relative, "relative"))

@@ -1,0 +1,119 @@
+"""Column totals of a table over resampled rows: the fused route and the weights route."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array
+from .._backend.kernel import Kernel, u64
+from .._draws.philox import draw_tile, drawn_row
+from .._draws.resampler import Resampler
+
+# A multiply-add in a matrix product, as a share of the cost of a draw.
+_PRODUCT_COST = 0.01
+
+
+def _sum_term(scratch: Array, tile: int, length: int, table: Array, term: int) -> float:
+    """Sum one column over a tile's rows, in four chains so that additions overlap."""
+    column = u64(term)
+    sum0 = 0.0
+    sum1 = 0.0
+    sum2 = 0.0
+    sum3 = 0.0
+    for block in range(length >> 2):
+        sum0 += table[drawn_row(scratch, tile, block, 0), column]
+        sum1 += table[drawn_row(scratch, tile, block, 1), column]
+        sum2 += table[drawn_row(scratch, tile, block, 2), column]
+        sum3 += table[drawn_row(scratch, tile, block, 3), column]
+    for word in range(length & 3):
+        sum0 += table[drawn_row(scratch, tile, length >> 2, word), column]
+    return (sum0 + sum1) + (sum2 + sum3)
+
+
+@cache
+def _fused_kernel(tile: int) -> Kernel:
+    def sum_drawn_rows(
+        item: int,
+        lane: int,
+        width: int,
+        scratch: Array,
+        first_replicate: int,
+        slice_rows: int,
+        stream: int,
+        key: Any,
+        n: int,
+        limit: Any,
+        table: Array,
+        totals: Array,
+    ) -> None:
+        """Sum one slice of one replicate into ``totals[term, slice, replicate]``."""
+        part = item // totals.shape[2]
+        place = item - part * totals.shape[2]
+        stop = min((part + 1) * slice_rows, n)
+        for term in range(table.shape[1]):
+            totals[term, part, place] = 0.0
+        for start in range(part * slice_rows, stop, 4 * tile):
+            length = min(4 * tile, stop - start)
+            n_blocks = (length + 3) >> 2
+            replicate = first_replicate + place
+            draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
+            for term in range(table.shape[1]):
+                totals[term, part, place] += _sum_term(scratch, tile, length, table, term)
+
+    return Kernel(sum_drawn_rows, 4 * tile, np.uint64, solo=True)
+
+
+def _add_slices(
+    item: int, lane: int, width: int, scratch: Array, slices: Array, totals: Array
+) -> None:
+    """Add in a fixed order; that of an array library's sum depends on the batch's shape."""
+    term = item // totals.shape[1]
+    place = item - term * totals.shape[1]
+    total = 0.0
+    for part in range(slices.shape[1]):
+        total += slices[term, part, place]
+    totals[term, place] = total
+
+
+_ADD_SLICES = Kernel(_add_slices, solo=True)
+
+
+class ResampledTotals:
+    """Sums the columns of an (n, terms) table over each resample."""
+
+    def __init__(self, table: Array, resampler: Resampler) -> None:
+        self._table, self._resampler = table, resampler
+        self._backend = backend = resampler.backend
+        n, n_terms = table.shape
+        self._n_slices = -(-n // backend.tuning.solo_rows)
+        self._is_fused = n_terms <= backend.tuning.fused_terms
+        # Callers make a few more arrays of the size of the totals.
+        if self._is_fused:
+            self.batch = backend.batch_size(n, 8 * n_terms * (self._n_slices + 3))
+        else:
+            # A product reads the whole table, which only a large batch repays.
+            cost = n * min(1 + n_terms * _PRODUCT_COST, 4) / 4
+            self.batch = backend.batch_size(cost, 8 * (n + 4 * n_terms), large=True)
+
+    def __call__(self, start: int, stop: int) -> Array:
+        """Return the (terms, stop - start) totals of these replicates."""
+        backend, count = self._backend, stop - start
+        if not self._is_fused:
+            return self._table.mT @ self._resampler.weights(backend.arange(start, stop)).mT
+        n_terms = self._table.shape[1]
+        slices = backend.empty((n_terms, self._n_slices, count))
+        backend.launch(
+            _fused_kernel(backend.tuning.solo_tile),
+            self._n_slices * count,
+            start,
+            backend.tuning.solo_rows,
+            *self._resampler.kernel_arguments,
+            self._table,
+            slices,
+        )
+        if self._n_slices == 1:
+            return slices[:, 0, :]
+        totals = backend.empty((n_terms, count))
+        backend.launch(_ADD_SLICES, n_terms * count, slices, totals)
+        return totals

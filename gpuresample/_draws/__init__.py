@@ -1,0 +1,1 @@
+"""Random rows as a pure function of (key, stream, replicate, position)."""

@@ -1,0 +1,115 @@
+"""One sample's resamples, as row indices or as counts per row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend
+from .._backend.kernel import Kernel, atomic_add, u64
+from .philox import draw_tile, drawn_row, rejection_limit
+
+# Philox blocks of one work item.
+TILE = 256
+
+
+def _draw_item(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    replicates: Array,
+    stream: int,
+    key: Any,
+    n: int,
+    limit: Any,
+) -> tuple[int, int, int]:
+    """Draw an item's tile; return its place in the batch, its first position and its length."""
+    n_tiles = (n + 4 * TILE - 1) // (4 * TILE)
+    place = item // n_tiles
+    start = (item - place * n_tiles) * 4 * TILE
+    length = min(4 * TILE, n - start)
+    n_blocks = (length + 3) >> 2
+    draw_tile(
+        lane, width, scratch, TILE, start >> 2, n_blocks, replicates[place], stream, key, n, limit
+    )
+    return place, start, length
+
+
+def _write_indices(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    replicates: Array,
+    stream: int,
+    key: Any,
+    n: int,
+    limit: Any,
+    indices: Array,
+) -> None:
+    place, start, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
+    row = indices[place]
+    for block in range(lane, length >> 2, width):
+        for word in range(4):
+            row[u64(start + 4 * block + word)] = drawn_row(scratch, TILE, block, word)
+    if (length >> 2) & (width - 1) == lane:
+        for position in range(length & ~3, length):
+            row[start + position] = drawn_row(scratch, TILE, position >> 2, position & 3)
+
+
+def _count_rows(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    replicates: Array,
+    stream: int,
+    key: Any,
+    n: int,
+    limit: Any,
+    counts: Array,
+) -> None:
+    place, _, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
+    row = counts[place]
+    for word in range(4):
+        for block in range(lane, (length + 3 - word) >> 2, width):
+            # Whole numbers add exactly, so the order of the atomics does not matter.
+            atomic_add(row, drawn_row(scratch, TILE, block, word), 1.0)
+
+
+_WRITE_INDICES = Kernel(_write_indices, 4 * TILE, np.uint64)
+_COUNT_ROWS = Kernel(_count_rows, 4 * TILE, np.uint64)
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """Draws ``n`` of ``n`` rows with replacement. Independent samples use different streams."""
+
+    backend: Backend
+    n: int
+    key: np.uint64
+    stream: int
+
+    def indices(self, replicates: Array) -> Array:
+        """Return the (len(replicates), n) rows of the replicates with these numbers."""
+        out = self.backend.empty((replicates.shape[0], self.n), "int64")
+        return self._fill(_WRITE_INDICES, replicates, out)
+
+    def weights(self, replicates: Array) -> Array:
+        """Return how often each row occurs in these replicates, as (len(replicates), n) floats."""
+        return self._fill(
+            _COUNT_ROWS, replicates, self.backend.zeros((replicates.shape[0], self.n))
+        )
+
+    @property
+    def kernel_arguments(self) -> tuple[Any, ...]:
+        """The last four arguments of `draw_tile`."""
+        return self.stream, self.key, self.n, rejection_limit(self.n)
+
+    def _fill(self, kernel: Kernel, replicates: Array, out: Array) -> Array:
+        n_items = replicates.shape[0] * -(-self.n // (4 * TILE))
+        self.backend.launch(
+            kernel, n_items, replicates, *self.kernel_arguments, out, lanes=-(-self.n // 4)
+        )
+        return out

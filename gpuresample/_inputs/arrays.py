@@ -1,0 +1,77 @@
+"""Turn lists, arrays, series and frames into arrays of real numbers."""
+
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend, home_of, is_on_gpu, move
+from .frames import as_frame, frame_values
+
+_MENDS = {
+    "c": "complex numbers. Pass the real and imaginary parts, or the moduli",
+    "M": "dates. Convert them to numbers, such as days since a fixed date",
+    "m": "durations. Convert them to numbers, such as seconds",
+    **dict.fromkeys("SUT", "strings. Convert them to numbers first"),
+}
+
+
+def real_array(value: Any, name: str) -> Array:
+    """Return booleans, integers or floats where they lie now. Missing cells become NaN.
+
+    The result may share the caller's memory, so do not write to it.
+    """
+    if is_on_gpu(value):
+        if home_of([value]).xp.isdtype(value.dtype, "complex floating"):
+            raise TypeError(f"{name} must hold real numbers, not {_MENDS['c']}.")
+        return value
+    array = _host_array(value, name)
+    kind = array.dtype.kind
+    if kind == "O":
+        return _from_objects(array, name)
+    if kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {_MENDS.get(kind, array.dtype)}.")
+    if kind == "f" and array.itemsize not in (4, 8):
+        return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _host_array(value: Any, name: str) -> np.ndarray:
+    # Reading the attribute spares everyone else the import of numpy.ma.
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Drop them (`.compressed()`) or fill them.")
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} is sparse. Pass a dense array (`.toarray()`).")
+    if (frame := as_frame(value)) is not None:
+        return frame_values(frame, name)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: its parts differ in shape.") from error
+
+
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    """Convert cell by cell, since NumPy's own cast would read the string "1.5" as a number."""
+    kinds = set(map(type, array.flat))
+    missing = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType")}
+    for kind in kinds - missing:
+        if not issubclass(kind, Real | Decimal | np.bool_):
+            found = _MENDS["U"] if issubclass(kind, str) else f"objects of type {kind.__name__}"
+            raise TypeError(f"{name} must hold real numbers, not {found}.")
+    cells = [np.nan if type(cell) in missing else cell for cell in array.flat]
+    return np.array(cells, dtype=np.float64).reshape(array.shape)
+
+
+def as_float64(array: Array, backend: Backend) -> Array:
+    return backend.xp.astype(move(array, backend), backend.xp.float64, copy=False)
+
+
+def finite_range(array: Array, name: str, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's minimum and maximum on the host, refusing NaN and infinity."""
+    low = backend.to_host(backend.xp.min(array, axis=0))
+    high = backend.to_host(backend.xp.max(array, axis=0))
+    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        found = "NaN or missing values" if np.isnan(low).any() else "infinite values"
+        raise ValueError(f"{name} contains {found}. Drop those rows, or replace the values.")
+    return low, high

@@ -1,0 +1,42 @@
+"""Data frames of any library that narwhals knows."""
+
+from typing import Any
+
+import numpy as np
+
+
+def as_frame(value: Any) -> Any:
+    """Return a narwhals frame around a data frame, and None for anything else."""
+    if not hasattr(value, "columns"):  # spares array users the import
+        return None
+    import narwhals
+
+    frame = narwhals.from_native(value, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, narwhals.DataFrame) else None
+
+
+def labels_of(value: Any) -> list[Any] | None:
+    """Return a frame's column names or a pandas Series' index."""
+    if (frame := as_frame(value)) is not None:
+        return list(frame.columns)
+    return list(value.index) if hasattr(value, "iloc") else None
+
+
+def frame_values(frame: Any, name: str) -> np.ndarray:
+    """Return a frame's cells, refusing columns that a joint dtype would turn into numbers."""
+    import narwhals
+
+    for column, dtype in frame.schema.items():
+        if not (dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Object)):
+            raise TypeError(
+                f"{name} must hold real numbers, but its column {column!r} is {dtype}. "
+                "Select the numeric columns, or convert this one."
+            )
+    return np.asarray(frame.to_native())
+
+
+def take_rows(frame: Any, rows: np.ndarray) -> Any:
+    """Return the user's kind of frame with these rows, the same dtypes and a fresh index."""
+    import narwhals
+
+    return narwhals.maybe_reset_index(frame[rows]).to_native()

@@ -1,0 +1,134 @@
+"""Run a range of work items in batches."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from contextvars import copy_context
+from dataclasses import dataclass
+
+from .._backend import Array, Backend
+from .progress import Progress
+from .threads import serial_blas, thread_count
+
+# More batches than this in a device's queue would delay Ctrl-C.
+_MAX_QUEUED = 2
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Where and how one call's work runs."""
+
+    backend: Backend
+    n_jobs: int | None = None
+    progress: bool | None = False
+
+    def run(
+        self,
+        work: Callable[[int, int], None],
+        n_items: int,
+        batch: int,
+        *,
+        label: str | None = None,
+        serial: bool = False,
+    ) -> None:
+        """Call ``work(start, stop)`` on batches that cover ``0 .. n_items - 1``, in any order.
+
+        A batch that runs out of memory is done again in halves, so ``work`` must be repeatable.
+        Only a run with a ``label`` shows progress. A ``serial`` one calls the user's code, which
+        gets threads only if the user set ``n_jobs``.
+        """
+        threads = 1
+        if n_items > batch and self.backend.threaded and not (serial and self.n_jobs is None):
+            n_batches = -(-n_items // batch)
+            threads = min(thread_count(self.n_jobs), n_batches)
+            # Equal shares, so that no thread is left alone with a last large batch.
+            batch = -(-n_items // (threads * -(-n_batches // threads)))
+        batches = _Batches(n_items, batch)
+        progress = Progress(n_items, label or "", self.progress if label else False)
+        limited = self.backend.threaded and (threads > 1 or self.n_jobs == 1)
+
+        with closing(progress), serial_blas() if limited else nullcontext():
+            if threads == 1:
+                self._drain(batches, work, progress)
+                return
+            # A pool per run: none survives into a fork, or is shared by concurrent callers.
+            with ThreadPoolExecutor(threads - 1, "gpuresample") as pool:
+                try:
+                    helpers = [
+                        pool.submit(copy_context().run, self._drain, batches, work, progress)
+                        for _ in range(threads - 1)
+                    ]
+                    self._drain(batches, work, progress)
+                    for helper in helpers:
+                        helper.result()
+                finally:
+                    batches.cancel()
+
+    def collect(
+        self,
+        compute: Callable[[int, int], Array],
+        size: int,
+        n_items: int,
+        batch: int,
+        *,
+        label: str | None = None,
+        serial: bool = False,
+    ) -> Array:
+        """Return the (size, n_items) array whose columns ``compute(start, stop)`` yields."""
+        out = self.backend.empty((size, n_items))
+
+        def store(start: int, stop: int) -> None:
+            out[:, start:stop] = compute(start, stop)
+
+        self.run(store, n_items, batch, label=label, serial=serial)
+        return out
+
+    def _drain(
+        self, batches: "_Batches", work: Callable[[int, int], None], progress: Progress
+    ) -> None:
+        queued: deque[Callable[[], None]] = deque()
+        try:
+            while span := batches.take():
+                if len(queued) == _MAX_QUEUED:
+                    queued.popleft()()
+                try:
+                    work(span.start, span.stop)
+                except MemoryError:
+                    if len(span) == 1:
+                        raise
+                    batches.retry_in_halves(span)
+                else:
+                    queued.append(self.backend.mark())
+                    progress.advance(len(span))
+        except BaseException:
+            batches.cancel()
+            raise
+
+
+class _Batches:
+    """The items that no thread has taken yet."""
+
+    def __init__(self, n_items: int, batch: int) -> None:
+        self._pending = [range(n_items)] if n_items else []
+        self._batch = batch
+        self._cancelled = False
+        self._lock = threading.Lock()
+
+    def take(self) -> range | None:
+        with self._lock:
+            if self._cancelled or not self._pending:
+                return None
+            span = self._pending.pop()
+            if rest := span[self._batch :]:
+                self._pending.append(rest)
+            return span[: self._batch]
+
+    def retry_in_halves(self, span: range) -> None:
+        with self._lock:
+            self._batch = min(self._batch, len(span) // 2)
+            self._pending.append(span)
+
+    def cancel(self) -> None:
+        self._cancelled = True

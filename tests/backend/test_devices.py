@@ -1,0 +1,169 @@
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import cupy
+import numpy as np
+import pytest
+
+import gpuresample as gr
+from gpuresample.__main__ import main
+from gpuresample._backend import cuda, devices
+
+from ..emulator.backend import EmulatedBackend, is_emulated
+from ..helpers import run_python
+
+X = np.random.default_rng(0).normal(size=40)
+
+
+def where(data=X, statistic="mean", **options):
+    return gr.bootstrap(data, statistic, n_resamples=50, rng=0, **options).device
+
+
+def test_precedence(emulated, monkeypatch):
+    assert where() == "cpu"
+    monkeypatch.setenv("GPURESAMPLE_DEVICE", "CUDA")
+    assert where() == "cuda:0"
+    gr.set_device("cpu")
+    assert where() == "cpu"
+    with gr.use_device("cuda:0"):
+        assert where() == "cuda:0"
+        assert where(device="CPU") == "cpu"
+    assert where() == "cpu"
+    gr.set_device(None)
+    assert where() == "cuda:0"
+
+
+def test_use_device_stays_in_its_thread_and_task(emulated):
+    seen = []
+    with gr.use_device("cuda"):
+        thread = threading.Thread(target=lambda: seen.append(where()))
+        thread.start()
+        thread.join()
+    assert seen == ["cpu"]
+
+    async def task(name):
+        with gr.use_device(name):
+            await asyncio.sleep(0)
+            return where()
+
+    async def both():
+        return await asyncio.gather(task("cuda"), task("cpu"))
+
+    assert asyncio.run(both()) == ["cuda:0", "cpu"]
+
+
+def test_auto_keeps_gpu_input_there_and_moves_only_large_jobs(emulated, monkeypatch):
+    assert where(emulated.from_host(X)) == "cuda:0"
+    assert where() == "cpu"
+    monkeypatch.setattr(devices, "_AUTO_GPU_COST", 50 * len(X))
+    assert where() == "cuda:0"
+    emulated.memory = 100
+    assert where() == "cpu"
+
+
+def test_cuda_means_the_inputs_gpu(emulated, monkeypatch):
+    gpus = [emulated, EmulatedBackend(1)]
+    monkeypatch.setattr(devices, "_survey", lambda: (gpus, ""))
+    assert gr.available_devices() == ["cpu", "cuda:0", "cuda:1"]
+    assert devices.choose_backend("cuda", gpus[1], 0, 0) is gpus[1]
+    assert devices.choose_backend("cuda:0", gpus[1], 0, 0) is gpus[0]
+    with pytest.raises(ValueError, match=r"`device` is \"cuda:2\".*cuda:1"):
+        where(device="cuda:2")
+
+
+@pytest.mark.parametrize("run_on", ["cpu", "cuda"])
+def test_results_come_back_where_the_input_lies(emulated, run_on):
+    for data, is_right in [
+        (X, lambda value: isinstance(value, np.ndarray | np.generic)),
+        (emulated.from_host(X), is_emulated),
+    ]:
+        result = gr.bootstrap(data, "mean", n_resamples=50, device=run_on)
+        arrays = [result.statistic, result.standard_error, result.bootstrap_distribution]
+        arrays += [*result.confidence_interval, *result.interval(0.5), result.n_undefined]
+        assert all(map(is_right, arrays))
+        assert "BCa" in repr(result)
+
+
+def test_callables_get_the_inputs_type_unless_the_call_names_a_device(emulated):
+    seen = set()
+
+    def first(x, axis):
+        seen.add(is_emulated(x))
+        return x[..., 0]
+
+    def first_mean(mean, cov):
+        seen.add(is_emulated(mean))
+        return mean[..., 0]
+
+    for statistic in (first, gr.stats.from_moments(first_mean)):
+        for data, default, device, on_gpu in [
+            (X, "cuda", None, False),
+            (X, "cuda", "auto", False),
+            (X, "cpu", "cuda", True),
+            (emulated.from_host(X), "cpu", None, True),
+            (emulated.from_host(X), "cuda", "cpu", False),
+        ]:
+            seen.clear()
+            with gr.use_device(default):
+                where(data, statistic, device=device, method="percentile")
+            assert seen == {on_gpu}
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "", 0])
+def test_a_bad_name_is_refused(name):
+    for call in (gr.set_device, lambda name: where(device=name)):
+        with pytest.raises(ValueError, match=r'`device` must be "auto", "cpu"'):
+            call(name)
+
+
+def test_a_bad_environment_variable_is_named(monkeypatch):
+    monkeypatch.setenv("GPURESAMPLE_DEVICE", "fast")
+    with pytest.raises(ValueError, match="GPURESAMPLE_DEVICE must be"):
+        where()
+
+
+NO_GPU = """
+import gpuresample as gr
+print(gr.available_devices(), gr.bootstrap(list(range(10_000)), "mean", n_resamples=10**5).device)
+try:
+    gr.bootstrap([1, 2, 3], "mean", device="cuda")
+except RuntimeError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize(
+    ("shadow", "reason"),
+    [("raise ModuleNotFoundError('cupy')", "`cuda13` extra"), (None, "NVIDIA driver")],
+)
+def test_with_no_gpu_auto_uses_the_cpu_and_cuda_says_why(tmp_path, shadow, reason):
+    if shadow:
+        (tmp_path / "cupy.py").write_text(shadow)
+    output = run_python(NO_GPU, CUDA_VISIBLE_DEVICES="", PYTHONPATH=str(tmp_path))
+    assert output.startswith("['cpu'] cpu")
+    assert reason in output
+
+
+def test_gpus_are_listed_only_if_the_compiler_loads(monkeypatch):
+    runtime = SimpleNamespace(
+        getDeviceCount=lambda: 2, getDeviceProperties=lambda i: {"name": b"X"}
+    )
+    monkeypatch.setattr(cupy.cuda, "runtime", runtime)
+    assert [gpu.name for gpu in cuda.find_gpus()] == ["cuda:0", "cuda:1"]
+
+    def missing():
+        raise RuntimeError("libnvrtc.so")
+
+    monkeypatch.setattr(cupy.cuda, "nvrtc", SimpleNamespace(getVersion=missing), raising=False)
+    with pytest.raises(RuntimeError, match=r"libnvrtc.*`cuda13` extra"):
+        cuda.find_gpus()
+
+
+def test_the_self_check_passes_and_can_fail(emulated, monkeypatch, capsys):
+    assert main() == 0
+    assert capsys.readouterr().out.count(": ok") == 2
+    to_host = emulated.to_host
+    monkeypatch.setattr(emulated, "to_host", lambda array: to_host(array) * 2)
+    assert main() == 1
+    assert "WRONG" in capsys.readouterr().out

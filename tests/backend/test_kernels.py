@@ -1,0 +1,63 @@
+"""Every kernel of the package runs on the emulator, which first compiles it with NVRTC."""
+
+import ast
+
+import numpy as np
+
+import gpuresample as gr
+
+from ..conftest import ROOT
+from ..helpers import run_python
+
+
+def kernels_in_the_source():
+    return {
+        node.args[0].id
+        for path in (ROOT / "gpuresample").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Kernel"
+    }
+
+
+def run_every_feature():
+    x = np.random.default_rng(0).normal(size=300)
+    gr.bootstrap(x, "mean", n_resamples=20)
+    gr.resample_indices(9, 2, rng=0, device="cuda")
+    gr.resample_weights(9, 2, rng=0, device="cuda")
+
+
+def test_every_kernel_compiles_for_a_gpu(emulated):
+    with gr.use_device("cuda"):
+        run_every_feature()
+    assert set(emulated.counts) - {"to_host"} == kernels_in_the_source()
+
+
+MODULES = {
+    "cached_helper": "def value():\n    return {}\n",
+    "cached_body": (
+        "from cached_helper import value\n"
+        "def body(item, lane, width, scratch, out):\n    out[item] = value()\n"
+    ),
+}
+PROGRAM = """
+import numpy as np
+from cached_body import body
+from gpuresample._backend import cpu_compiler, host
+from gpuresample._backend.kernel import Kernel
+out = np.zeros(1)
+host.launch(Kernel(body), 1, out)
+(built,) = cpu_compiler._built.values()
+print(out[0], len(built.stats.cache_hits))
+"""
+
+
+def test_the_disk_cache_is_used_and_sees_edits_to_helpers(tmp_path):
+    def run(value):
+        for name, text in MODULES.items():
+            (tmp_path / f"{name}.py").write_text(text.format(value))
+        environment = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        return run_python(PROGRAM, PYTHONDONTWRITEBYTECODE="1", **environment).split()
+
+    assert run(1) == ["1.0", "0"]
+    assert run(1) == ["1.0", "1"]
+    assert run(2) == ["2.0", "0"]

@@ -1,0 +1,1 @@
+"""A CUDA device with no GPU: strict arrays, and CuPy's generated C++ run on the host."""

@@ -1,0 +1,61 @@
+import doctest
+import re
+import runpy
+
+import numpy as np
+import pytest
+
+import gpuresample as gr
+
+from .conftest import ROOT
+from .helpers import run_python
+
+PUBLIC = [getattr(space, name) for space in (gr, gr.stats) for name in space.__all__]
+
+
+def test_public_names_exist_and_are_documented():
+    assert all(value.__doc__ for value in PUBLIC)
+    assert set(gr.__all__) <= set(dir(gr))
+    with pytest.raises(AttributeError, match="bootstap"):
+        _ = gr.bootstap
+
+
+def test_a_cpu_job_imports_only_what_it_needs():
+    code = """
+import sys
+import gpuresample as gr
+print("numpy" in sys.modules)
+gr.bootstrap([1.0, 2.0, 4.0, 9.0], "mean")
+print({"cupy", "pandas", "sklearn", "scipy.stats"} & set(sys.modules))
+"""
+    assert run_python(code).split() == ["False", "set()"]
+
+
+def test_docstring_examples():
+    runner = doctest.DocTestRunner()
+    for value in PUBLIC:
+        for test in doctest.DocTestFinder().find(value, globs={"gr": gr, "np": np}):
+            runner.run(test)
+    assert runner.tries > 0
+    assert runner.failures == 0
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_pages_run_and_their_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, scope = page.read_text(), {}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, scope)
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_main_job(capsys):
+    runpy.run_path(str(ROOT / "docs/examples/auto_bootstrap.py"), run_name="__main__")
+    report = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines()[1:])
+    # R's lm and boot give -0.1578447 and 0.00744.
+    assert float(report["estimate"]) == pytest.approx(-0.1578447, abs=1e-6)
+    assert float(report["standard error"]) == pytest.approx(0.00744, rel=0.01)
+    assert {"95% BCa interval", "device", "time"} <= set(report)
