@@ -33,8 +33,6 @@ class Tuning:
     solo_tile: int
     #: Rows that a solo team sums; a multiple of ``4 * solo_tile``.
     solo_rows: int
-    #: Most sums that a kernel gathers before counts and a matrix product are faster.
-    fused_terms: int
 
 
 class Backend(ABC):

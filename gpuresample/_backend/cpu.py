@@ -28,7 +28,6 @@ class CpuBackend(Backend):
         max_width=1,
         solo_tile=256,
         solo_rows=1 << 16,
-        fused_terms=5,
     )
 
     def from_host(self, array: np.ndarray) -> Array:

@@ -24,7 +24,6 @@ class CudaBackend(Backend):
         max_width=256,
         solo_tile=2,
         solo_rows=1024,
-        fused_terms=9,
     )
 
     def __init__(self, index: int, description: str) -> None:

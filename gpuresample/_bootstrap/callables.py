@@ -85,12 +85,12 @@ class _CallableEstimator(Estimator):
             raise ValueError("`statistic` returned an empty array. It must return some numbers.")
         self.estimate = backend.xp.reshape(estimate, (-1, 1))
 
-        cells = sum(sample.size + sample.n for sample in samples) + prod(self.shape)
-        # A function pays its overhead once per batch, so the slower it is, the larger the batch.
-        slow = statistic.vectorized and seconds > 1e-4
-        self.batch = backend.batch_size(cells, 8 * cells, large=slow)
+        cells = sum(sample.size for sample in samples) + prod(self.shape)
+        self.batch = backend.batch_size(cells, 8 * cells)
         if not statistic.vectorized:
             self.batch = min(self.batch, max(1, int(_BATCH_SECONDS / max(seconds, 1e-7))))
+        elif job.batch is not None:
+            self.batch = job.batch  # a function with much overhead gains from more than the cache
 
     def _private_copy(self, sample: Sample) -> Any:
         """Copy, with observations last, since a later interval may need the jackknife."""
@@ -155,8 +155,7 @@ class _CallableEstimator(Estimator):
         values = xp.moveaxis(returned_array(returned, self._job.backend, "`statistic`"), 0, -1)
         return xp.reshape(values, (*values.shape[:-1], *self._columns, count))
 
-    def _evaluate(self, rows: dict[int, Array], count: int) -> Array:
-        gathered = self._gather(rows)
+    def _evaluate(self, gathered: list[Any], count: int) -> Array:
         if self._statistic.vectorized:
             value = self._statistic.function(*gathered, axis=-1)
             values = returned_array(value, self._job.backend, "`statistic`")
@@ -175,9 +174,17 @@ class _CallableEstimator(Estimator):
         return self._job.backend.xp.reshape(values, (-1, count))
 
     def replicates(self, start: int, stop: int) -> Array:
-        numbers = self._job.backend.arange(start, stop)
-        rows = {stream: draw.indices(numbers) for stream, draw in self._resamplers.items()}
-        return self._evaluate(rows, stop - start)
+        backend = self._job.backend
+        numbers = backend.arange(start, stop)
+        gathered = [
+            backend.to_host(self._resamplers[stream].indices(numbers))
+            if sample.is_frame
+            else self._resamplers[stream].gather(values, numbers)
+            for sample, values, stream in zip(
+                self._samples, self._values, self._streams, strict=True
+            )
+        ]
+        return self._evaluate(gathered, stop - start)
 
     def jackknife(self, stream: int) -> Array:
         job, xp = self._job, self._job.backend.xp
@@ -190,7 +197,8 @@ class _CallableEstimator(Estimator):
         def leave_out(start: int, stop: int) -> Array:
             after_gap = places >= group * job.backend.arange(start, stop)[:, None]
             kept = xp.where(after_gap, order[group:], order[: n - group])
-            return self._evaluate(self._all_rows(stop - start) | {stream: kept}, stop - start)
+            rows = self._all_rows(stop - start) | {stream: kept}
+            return self._evaluate(self._gather(rows), stop - start)
 
         batch = min(job.batch or self.batch, self.batch)
         return job.runner.collect(

@@ -12,27 +12,21 @@ from .._draws.resampler import Resampler
 
 # A multiply-add in a matrix product, as a share of the cost of a draw.
 _PRODUCT_COST = 0.01
+# The fused kernel keeps this many totals in registers; beyond it, the weights route is faster.
+_FUSED_TERMS = 5
 
 
-def _sum_term(scratch: Array, tile: int, length: int, table: Array, term: int) -> float:
-    """Sum one column over a tile's rows, in four chains so that additions overlap."""
-    column = u64(term)
-    sum0 = 0.0
-    sum1 = 0.0
-    sum2 = 0.0
-    sum3 = 0.0
-    for block in range(length >> 2):
-        sum0 += table[drawn_row(scratch, tile, block, 0), column]
-        sum1 += table[drawn_row(scratch, tile, block, 1), column]
-        sum2 += table[drawn_row(scratch, tile, block, 2), column]
-        sum3 += table[drawn_row(scratch, tile, block, 3), column]
-    for word in range(length & 3):
-        sum0 += table[drawn_row(scratch, tile, length >> 2, word), column]
-    return (sum0 + sum1) + (sum2 + sum3)
+def _sum_block(scratch: Array, tile: int, block: int, table: Array, n_terms: int, term: int) -> Any:
+    """Sum one term over the four rows of a block, in pairs so that the additions overlap."""
+    a = table[u64(drawn_row(scratch, tile, block, 0) * n_terms + term)]
+    b = table[u64(drawn_row(scratch, tile, block, 1) * n_terms + term)]
+    c = table[u64(drawn_row(scratch, tile, block, 2) * n_terms + term)]
+    d = table[u64(drawn_row(scratch, tile, block, 3) * n_terms + term)]
+    return (a + b) + (c + d)
 
 
 @cache
-def _fused_kernel(tile: int) -> Kernel:
+def _fused_kernel(tile: int, n_terms: int) -> Kernel:
     def sum_drawn_rows(
         item: int,
         lane: int,
@@ -50,16 +44,34 @@ def _fused_kernel(tile: int) -> Kernel:
         """Sum one slice of one replicate into ``totals[term, slice, replicate]``."""
         part = item // totals.shape[2]
         place = item - part * totals.shape[2]
+        replicate = first_replicate + place
         stop = min((part + 1) * slice_rows, n)
-        for term in range(table.shape[1]):
-            totals[term, part, place] = 0.0
+        length = 0
+        t0 = 0.0
+        t1 = 0.0
+        t2 = 0.0
+        t3 = 0.0
+        t4 = 0.0
         for start in range(part * slice_rows, stop, 4 * tile):
             length = min(4 * tile, stop - start)
             n_blocks = (length + 3) >> 2
-            replicate = first_replicate + place
             draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
-            for term in range(table.shape[1]):
-                totals[term, part, place] += _sum_term(scratch, tile, length, table, term)
+            for block in range(length >> 2):
+                t0 += _sum_block(scratch, tile, block, table, n_terms, 0)
+                if n_terms > 1:
+                    t1 += _sum_block(scratch, tile, block, table, n_terms, 1)
+                if n_terms > 2:
+                    t2 += _sum_block(scratch, tile, block, table, n_terms, 2)
+                if n_terms > 3:
+                    t3 += _sum_block(scratch, tile, block, table, n_terms, 3)
+                if n_terms > 4:
+                    t4 += _sum_block(scratch, tile, block, table, n_terms, 4)
+        for term in range(n_terms):
+            total = t0 if term == 0 else t1 if term == 1 else t2 if term == 2 else t3
+            total = t4 if term == 4 else total
+            for word in range(length & 3):  # the sample's last block may be short
+                total += table[drawn_row(scratch, tile, length >> 2, word) * n_terms + term]
+            totals[term, part, place] = total
 
     return Kernel(sum_drawn_rows, 4 * tile, np.uint64, solo=True)
 
@@ -87,7 +99,7 @@ class ResampledTotals:
         self._backend = backend = resampler.backend
         n, n_terms = table.shape
         self._n_slices = -(-n // backend.tuning.solo_rows)
-        self._is_fused = n_terms <= backend.tuning.fused_terms
+        self._is_fused = n_terms <= _FUSED_TERMS
         # Callers make a few more arrays of the size of the totals.
         if self._is_fused:
             self.batch = backend.batch_size(n, 8 * n_terms * (self._n_slices + 3))
@@ -104,12 +116,12 @@ class ResampledTotals:
         n_terms = self._table.shape[1]
         slices = backend.empty((n_terms, self._n_slices, count))
         backend.launch(
-            _fused_kernel(backend.tuning.solo_tile),
+            _fused_kernel(backend.tuning.solo_tile, n_terms),
             self._n_slices * count,
             start,
             backend.tuning.solo_rows,
             *self._resampler.kernel_arguments,
-            self._table,
+            backend.xp.reshape(self._table, (-1,)),
             slices,
         )
         if self._n_slices == 1:

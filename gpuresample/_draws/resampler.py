@@ -50,12 +50,31 @@ def _write_indices(
 ) -> None:
     place, start, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
     row = indices[place]
-    for block in range(lane, length >> 2, width):
-        for word in range(4):
+    for word in range(4):
+        for block in range(lane, (length + 3 - word) >> 2, width):
             row[u64(start + 4 * block + word)] = drawn_row(scratch, TILE, block, word)
-    if (length >> 2) & (width - 1) == lane:
-        for position in range(length & ~3, length):
-            row[start + position] = drawn_row(scratch, TILE, position >> 2, position & 3)
+
+
+def _gather_rows(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    replicates: Array,
+    stream: int,
+    key: Any,
+    n: int,
+    limit: Any,
+    values: Array,
+    gathered: Array,
+) -> None:
+    place, start, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
+    for column in range(values.shape[0]):
+        source = values[column]
+        row = gathered[column][place]
+        for word in range(4):
+            for block in range(lane, (length + 3 - word) >> 2, width):
+                row[u64(start + 4 * block + word)] = source[drawn_row(scratch, TILE, block, word)]
 
 
 def _count_rows(
@@ -79,6 +98,7 @@ def _count_rows(
 
 
 _WRITE_INDICES = Kernel(_write_indices, 4 * TILE, np.uint64)
+_GATHER_ROWS = Kernel(_gather_rows, 4 * TILE, np.uint64)
 _COUNT_ROWS = Kernel(_count_rows, 4 * TILE, np.uint64)
 
 
@@ -96,6 +116,14 @@ class Resampler:
         out = self.backend.empty((replicates.shape[0], self.n), "int64")
         return self._fill(_WRITE_INDICES, replicates, out)
 
+    def gather(self, values: Array, replicates: Array) -> Array:
+        """Resample (..., n) values into (..., len(replicates), n), never storing the indices."""
+        xp, columns = self.backend.xp, self.backend.xp.reshape(values, (-1, self.n))
+        shape = (replicates.shape[0], self.n)
+        out = xp.empty((columns.shape[0], *shape), dtype=values.dtype, device=self.backend.device)
+        self._fill(_GATHER_ROWS, replicates, columns, out)
+        return xp.reshape(out, (*values.shape[:-1], *shape))
+
     def weights(self, replicates: Array) -> Array:
         """Return how often each row occurs in these replicates, as (len(replicates), n) floats."""
         return self._fill(
@@ -107,9 +135,9 @@ class Resampler:
         """The last four arguments of `draw_tile`."""
         return self.stream, self.key, self.n, rejection_limit(self.n)
 
-    def _fill(self, kernel: Kernel, replicates: Array, out: Array) -> Array:
+    def _fill(self, kernel: Kernel, replicates: Array, *arrays: Array) -> Array:
         n_items = replicates.shape[0] * -(-self.n // (4 * TILE))
         self.backend.launch(
-            kernel, n_items, replicates, *self.kernel_arguments, out, lanes=-(-self.n // 4)
+            kernel, n_items, replicates, *self.kernel_arguments, *arrays, lanes=-(-self.n // 4)
         )
-        return out
+        return arrays[-1]

@@ -22,6 +22,7 @@ def kernels_in_the_source():
 def run_every_feature():
     x = np.random.default_rng(0).normal(size=300)
     gr.bootstrap(x, "mean", n_resamples=20)
+    gr.bootstrap(x, lambda x: x[0], n_resamples=20, method="basic", device="cuda")
     gr.resample_indices(9, 2, rng=0, device="cuda")
     gr.resample_weights(9, 2, rng=0, device="cuda")
 
