@@ -10,8 +10,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
-from .kernel import Kernel, atomic_add, barrier, globals_of, port, with_globals
+from .kernel import Kernel, atomic_add, barrier, globals_of, port, prefetch, with_globals
 
 # Kernels never allocate, so reference counts (_nrt) would only slow every helper call.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -28,6 +30,19 @@ def _add(array: Any, index: Any, value: Any) -> Any:
     return old
 
 
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        read, keep_in_cache, is_data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, read, keep_in_cache, is_data])
+
+    return numba.void(array, index), generate
+
+
 def _run_items(n_items: int, scratch: Any, *arguments: Any) -> None:
     for item in range(n_items):
         body(item, 0, 1, scratch, *arguments)  # type: ignore[name-defined]  # noqa: F821
@@ -37,7 +52,7 @@ def _inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
-_ported = {barrier: _inlined(_nothing), atomic_add: _inlined(_add)}
+_ported = {barrier: _inlined(_nothing), atomic_add: _inlined(_add), prefetch: _prefetch}
 _built: dict[tuple[Any, ...], Callable[..., None]] = {}
 _lock = threading.Lock()
 

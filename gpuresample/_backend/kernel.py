@@ -28,6 +28,10 @@ def atomic_add(array: Any, index: Any, value: Any) -> Any:
     raise RuntimeError("atomic_add() runs only inside a kernel")
 
 
+def prefetch(array: Any, index: Any) -> None:
+    """Start loading an element of a 1-D array. A GPU hides latency by itself, and ignores this."""
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """A body with the scratch that each of its teams needs."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
-from .._backend.kernel import Kernel, u64
+from .._backend.kernel import Kernel, prefetch, u64
 from .._draws.philox import draw_tile, drawn_row
 from .._draws.resampler import Resampler
 
@@ -14,6 +14,8 @@ from .._draws.resampler import Resampler
 _PRODUCT_COST = 0.01
 # The fused kernel keeps this many totals in registers; beyond it, the weights route is faster.
 _FUSED_TERMS = 5
+# A larger table misses the caches, and its rows are worth asking for ahead.
+_CACHED_CELLS = 1 << 20
 
 
 def _sum_block(scratch: Array, tile: int, block: int, table: Array, n_terms: int, term: int) -> Any:
@@ -56,6 +58,13 @@ def _fused_kernel(tile: int, n_terms: int) -> Kernel:
             length = min(4 * tile, stop - start)
             n_blocks = (length + 3) >> 2
             draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
+            if n * n_terms > _CACHED_CELLS:
+                for word in range(4):
+                    for block in range(n_blocks):
+                        cell = drawn_row(scratch, tile, block, word) * n_terms
+                        prefetch(table, cell)
+                        if n_terms > 2:
+                            prefetch(table, cell + n_terms - 1)
             for block in range(length >> 2):
                 t0 += _sum_block(scratch, tile, block, table, n_terms, 0)
                 if n_terms > 1:
