@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HEADER = (
-    "| Work | Device | gpuresample | Peer | Peer's time | Ratio | Target | Peak memory: ours, peer's "
-    "| Result: ours, peer's |\n|---|---|--:|---|--:|--:|--:|--:|--:|"
+    "| Work | Device | gpuresample | Peer | Peer's time | Ratio | Target "
+    "| Peak memory: ours, peer's | Result: ours, peer's |\n|---|---|--:|---|--:|--:|--:|--:|--:|"
 )
 
 

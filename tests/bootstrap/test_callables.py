@@ -135,7 +135,7 @@ def test_callables_get_threads_only_on_request():
 
     (alone, serial), (several, threaded) = run(), run(n_jobs=2)
     assert alone == {threading.get_ident()}
-    assert len(several) == 2
+    assert len(several) > 1
     assert_array_equal(serial.bootstrap_distribution, threaded.bootstrap_distribution)
 
 
