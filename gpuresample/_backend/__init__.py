@@ -1,6 +1,6 @@
 """The only layer that knows which device is in use."""
 
-from .base import Array, Backend
+from .base import Array, Backend, Rows
 from .devices import (
     available_devices,
     choose_backend,
@@ -16,6 +16,7 @@ from .devices import (
 __all__ = [
     "Array",
     "Backend",
+    "Rows",
     "available_devices",
     "choose_backend",
     "choose_callback_backend",

@@ -11,6 +11,8 @@ import numpy as np
 from .kernel import Kernel
 
 Array: TypeAlias = Any
+#: Row numbers on the host; a range has step 1.
+Rows: TypeAlias = range | np.ndarray
 
 # Asking for the free memory takes longer than a small job does.
 _ALWAYS_FITS = 32 << 20
@@ -105,6 +107,25 @@ class Backend(ABC):
 
     def arange(self, start: int, stop: int) -> Array:
         return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
+
+    def take_rows(self, array: Array, rows: Rows) -> Array:
+        """Return these rows; for a range, as a view."""
+        if isinstance(rows, range):
+            return array[rows.start : rows.stop, ...]
+        return self._take(array, self.from_host(rows))
+
+    def _take(self, array: Array, rows: Array) -> Array:
+        return self.xp.take(array, rows, axis=0)
+
+    def reduce(self, function: Callable[..., Array], array: Array, axis: int) -> Array:
+        """Reduce a long axis, and keep it. Only a flat reduction is spread over a whole GPU."""
+        if array.size == array.shape[axis]:
+            return function(array, keepdims=True)
+        return function(array, axis=axis, keepdims=True)
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        """Return R of a QR factorisation. The array API would also form Q, at twice the cost."""
+        return self.xp.linalg.qr(matrix, mode="r")
 
     def batch_size(self, item_cost: float, item_bytes: float, *, large: bool = False) -> int:
         """Return how many items of this cost and temporary memory make one batch."""

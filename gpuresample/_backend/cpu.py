@@ -39,6 +39,9 @@ class CpuBackend(Backend):
     def contiguous(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
 
+    def _take(self, array: Array, rows: Array) -> Array:
+        return array[rows]  # numpy.take would first copy all of a strided array
+
     def free_memory(self) -> int:
         import psutil
 

@@ -73,11 +73,11 @@ def find_gpus() -> list[Backend]:
             "an NVIDIA driver as new as CuPy's CUDA version."
         ) from error
     try:
-        cupy.cuda.nvrtc.getVersion()
-    except (RuntimeError, OSError) as error:
+        cupy.ones((2, 2)) @ cupy.ones((2, 2))  # needs the compiler and cuBLAS
+    except Exception as error:
         raise RuntimeError(
-            f"CuPy cannot load the CUDA compiler ({error}). Install gpuresample with its `cuda12` "
-            "or `cuda13` extra, which brings the CUDA libraries."
+            f"CuPy cannot run on the GPU ({error}). Install gpuresample with its `cuda12` or "
+            "`cuda13` extra, which brings the CUDA libraries."
         ) from error
     return [CudaBackend(i, runtime.getDeviceProperties(i)["name"].decode()) for i in range(count)]
 

@@ -127,6 +127,13 @@ def bootstrap(
     with backend.activate():
         estimator = statistic.bind(samples, streams, job)
         shape, estimate = estimator.shape, backend.to_host(estimator.estimate)[:, 0]
+        if rule.method == "BCa" and not statistic.is_callable:
+            n = max(sample.n for sample in samples)
+            backend.require_memory(
+                24 * n * prod(shape),
+                f"BCa's jackknife of {prod(shape):,} value(s) on {n:,} rows",
+                'Pass `method="percentile"`, or bootstrap fewer columns at a time.',
+            )
         for place in {backend, home}:
             place.require_memory(
                 _distribution_bytes(prod(shape), total),
@@ -143,7 +150,7 @@ def bootstrap(
         )
         distribution = move(backend.xp.reshape(replicates, (*shape, total)), home)
 
-    warn_of(degeneracy_messages(summary, total) + fallback_messages(summary))
+    warn_of(degeneracy_messages(summary, estimate, total) + fallback_messages(summary))
     shaped = partial(deliver, shape=shape, home=home)
     return BootstrapResult(
         statistic=shaped(estimate),
@@ -183,10 +190,10 @@ def _require_same_statistic(
     result: Any, estimate: np.ndarray, shape: tuple[int, ...], is_callable: bool
 ) -> None:
     same = tuple(np.shape(result.bootstrap_distribution)[:-1]) == shape
-    # A callable may be random, so that its estimate differs from run to run.
-    if same and isinstance(result, BootstrapResult) and not is_callable:
+    if same and isinstance(result, BootstrapResult):
         table = result._table()
-        noise = 1e-6 * (np.abs(estimate) + table["standard_error"])
+        # A callable may be random, but its standard error then includes that.
+        noise = 1e-6 * np.abs(estimate) + (6 if is_callable else 1e-6) * table["standard_error"]
         with np.errstate(invalid="ignore"):
             same = not (np.abs(table["statistic"] - estimate) > noise).any()
     if not same:

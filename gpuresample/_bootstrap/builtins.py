@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .._backend import Array, move
 from .._inputs.options import whole_number
 from .callables import returned_array
 from .estimator import Estimator, Job, Statistic
 from .moments import MomentEstimator, Moments
 from .samples import Sample, require_equal_lengths
+
+_LEADING_AXES = (
+    "It must keep the leading axes: index as `mean[..., 0]` and `cov[..., 0, 1]`, reduce with "
+    "`axis=-1`, and return several values as a tuple."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +87,37 @@ def _correlation(moments: Moments) -> Array:
 class _FromMoments(_MomentStatistic):
     def _bound_formula(self, job: Job) -> Callable[[Moments], Array]:
         # Like any callable, the user's function runs on one thread at a time.
-        lock = threading.Lock()
+        lock, is_probed = threading.Lock(), threading.Event()
+
+        def call(mean: Array, cov: Array) -> Array:
+            arguments = move(mean, job.callback_backend), move(cov, job.callback_backend)
+            with lock:
+                value = self.formula(*arguments)
+                array = returned_array(value, job.backend, "`f`")
+            leading = tuple(mean.shape[:2])
+            if isinstance(value, list | tuple) and tuple(array.shape[1:]) == leading:
+                return array
+            if isinstance(value, list | tuple) or tuple(array.shape[:2]) != leading:
+                raise ValueError(
+                    f"`f` got means of shape {tuple(mean.shape)} and returned shape "
+                    f"{tuple(array.shape)}. {_LEADING_AXES}"
+                )
+            return job.backend.xp.moveaxis(array, (0, 1), (-2, -1))
+
+        def probe(mean: Array, cov: Array) -> None:
+            """Check, on the estimate, that other replicates in a batch do not change a value."""
+            xp = job.backend.xp
+            try:
+                alone = call(mean, cov)
+            except IndexError as error:
+                raise ValueError(
+                    f"`f` failed to index the moments of {mean.shape[-1]} sample(s). A frame or a "
+                    "matrix is one sample: pass its columns as `(x, y)`."
+                ) from error
+            beside = call(xp.concat([mean, mean]), xp.concat([cov, cov]))[..., :1, :]
+            alone, beside = job.backend.to_host(alone), job.backend.to_host(beside)
+            if not np.allclose(alone, beside, rtol=1e-6, atol=0, equal_nan=True):
+                raise ValueError(f"`f` mixes the replicates of a batch. {_LEADING_AXES}")
 
         def formula(moments: Moments) -> Array:
             xp, samples = moments.backend.xp, range(len(moments.centres))
@@ -89,21 +126,10 @@ class _FromMoments(_MomentStatistic):
                 [_covariance(moments, i, j, 1) for i in samples for j in samples], axis=-1
             )
             cov = xp.reshape(cov, (*mean.shape, len(samples)))
-            with lock:
-                value = self.formula(
-                    move(mean, job.callback_backend), move(cov, job.callback_backend)
-                )
-            array = returned_array(value, job.backend, "`f`")
-            leading = tuple(mean.shape[:2])
-            if isinstance(value, list | tuple) and tuple(array.shape[1:]) == leading:
-                return array
-            if isinstance(value, list | tuple) or tuple(array.shape[:2]) != leading:
-                raise ValueError(
-                    f"`f` got means of shape {tuple(mean.shape)} and returned shape "
-                    f"{tuple(array.shape)}. It must keep the leading axes: index as "
-                    "`mean[..., 0]` and `cov[..., 0, 1]`, and return several values as a tuple."
-                )
-            return xp.moveaxis(array, (0, 1), (-2, -1))
+            if not is_probed.is_set():
+                probe(mean, cov)
+                is_probed.set()
+            return call(mean, cov)
 
         return formula
 

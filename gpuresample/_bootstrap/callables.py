@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, host, is_on_gpu, move
+from .._backend import Array, Backend, is_on_gpu, move
 from .._inputs.arrays import as_float64, real_array
 from .._inputs.frames import labels_of, take_rows
 from .estimator import Estimator, Job, Statistic
 from .samples import Sample, require_equal_lengths
 
-# Longer samples lose groups of rows instead, which keeps the jackknife linear in n. With this
-# many groups the acceleration is within about 0.0004 of the exact one.
+# Longer samples lose groups of rows instead, which keeps the jackknife linear in n. The error that
+# this adds to an interval is far below its Monte Carlo error.
 _JACKKNIFE_GROUPS = 1000
 _BATCH_SECONDS = 0.05
 
@@ -76,6 +76,7 @@ class _CallableEstimator(Estimator):
             for sample, stream in zip(samples, streams, strict=True)
         }
         self.streams = frozenset(streams)
+        self._axes: list[Any] = []
 
         started = time.perf_counter()
         estimate = self._estimate()
@@ -87,9 +88,10 @@ class _CallableEstimator(Estimator):
 
         cells = sum(sample.size for sample in samples) + prod(self.shape)
         self.batch = backend.batch_size(cells, 8 * cells)
-        if not statistic.vectorized:
-            self.batch = min(self.batch, max(1, int(_BATCH_SECONDS / max(seconds, 1e-7))))
-        elif job.batch is not None:
+        # A vectorised function's overhead is paid once per batch, so its first call overstates.
+        budget = _BATCH_SECONDS * (6 if statistic.vectorized else 1)
+        self.batch = min(self.batch, max(1, int(budget / max(seconds, 1e-7))))
+        if statistic.vectorized and job.batch is not None:
             self.batch = job.batch  # a function with much overhead gains from more than the cache
 
     def _private_copy(self, sample: Sample) -> Any:
@@ -127,6 +129,7 @@ class _CallableEstimator(Estimator):
         else:
             returned = self._call_each(gathered, 1)
             first = returned[0]
+            returned_array(first, self._job.backend, "`statistic`")  # None is NaN only later
             estimate = self._stack(returned, 1)[..., 0]
         if "float32" in str(getattr(first, "dtype", "")):
             self.epsilon = float(np.finfo(np.float32).eps)
@@ -145,12 +148,25 @@ class _CallableEstimator(Estimator):
             return (drawn[(*place, ...)] for place in places)
 
         arguments = map(slices, self._samples, self._values, gathered)
-        return list(map(self._statistic.function, *arguments))
+        return list(map(self._settled, map(self._statistic.function, *arguments)))
+
+    def _settled(self, value: Any) -> Any:
+        """Detach a result from a buffer that may be reused, and check that its labels stay put."""
+        if isinstance(value, np.ndarray):
+            return value.copy()
+        if not hasattr(value, "iloc"):
+            return value
+        self._axes = self._axes or value.axes
+        if not all(own.equals(first) for own, first in zip(value.axes, self._axes, strict=True)):
+            raise ValueError(
+                f"`statistic` returned the labels {list(self._axes[0])} for the data, but "
+                f"{list(value.axes[0])} for a resample. Fix their order with `.reindex(labels)`, "
+                "or return `.to_numpy()` if only the positions matter."
+            )
+        return value
 
     def _stack(self, returned: list[Any], count: int) -> Array:
         """Arrange the results of `_call_each` as (outputs..., columns..., count)."""
-        if any(value is None for value in returned):
-            returned_array(None, host, "`statistic`")
         xp = self._job.backend.xp
         values = xp.moveaxis(returned_array(returned, self._job.backend, "`statistic`"), 0, -1)
         return xp.reshape(values, (*values.shape[:-1], *self._columns, count))
@@ -195,12 +211,14 @@ class _CallableEstimator(Estimator):
         order, places = job.backend.from_host(order), job.backend.arange(0, n - group)
 
         def leave_out(start: int, stop: int) -> Array:
-            after_gap = places >= group * job.backend.arange(start, stop)[:, None]
+            # The last group overlaps the one before, so that every row is left out at some point.
+            gaps = xp.minimum(group * job.backend.arange(start, stop), n - group)
+            after_gap = places >= gaps[:, None]
             kept = xp.where(after_gap, order[group:], order[: n - group])
             rows = self._all_rows(stop - start) | {stream: kept}
             return self._evaluate(self._gather(rows), stop - start)
 
         batch = min(job.batch or self.batch, self.batch)
         return job.runner.collect(
-            leave_out, prod(self.shape), n // group, batch, label="jackknife", serial=True
+            leave_out, prod(self.shape), -(-n // group), batch, label="jackknife", serial=True
         )

@@ -15,7 +15,9 @@ class Distribution:
 
     def __init__(self, replicates: Array, backend: Backend) -> None:
         self._backend, xp = backend, backend.xp
-        self._ordered = ordered = xp.sort(replicates, axis=1, stable=False)  # NaN last
+        # NaN sorts last. CuPy sorts a vector much faster than a matrix of one row.
+        rows = replicates[0, :] if replicates.shape[0] == 1 else replicates
+        self._ordered = ordered = xp.reshape(xp.sort(rows, axis=-1, stable=False), replicates.shape)
         n_outputs, total = ordered.shape
         self._has_nan = bool(np.isnan(backend.to_host(ordered[:, -1])).any())
         self.count = np.full((n_outputs, 1), total)
@@ -29,7 +31,7 @@ class Distribution:
         )
 
     def _count(self, mask: Array) -> np.ndarray:
-        return self._backend.to_host(self._backend.xp.count_nonzero(mask, axis=1))[:, None]
+        return self._backend.to_host(self._backend.reduce(self._backend.xp.count_nonzero, mask, 1))
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Interpolate linearly, as NumPy does, at (outputs, k) levels."""
@@ -53,9 +55,9 @@ class Distribution:
         deviations *= backend.from_host(1 / scale)
         if self._has_nan:
             deviations = xp.where(xp.isnan(self._ordered), 0.0, deviations)
-        total = backend.to_host(xp.sum(deviations, axis=1, keepdims=True))
+        total = backend.to_host(backend.reduce(xp.sum, deviations, 1))
         deviations *= deviations
-        squares = backend.to_host(xp.sum(deviations, axis=1, keepdims=True))
+        squares = backend.to_host(backend.reduce(xp.sum, deviations, 1))
         mean = self._median + scale * total / self.count
         deviation = scale * np.sqrt((squares - total * total / self.count) / (self.count - 1))
         infinite = np.isinf(self.minimum) | np.isinf(self.maximum)

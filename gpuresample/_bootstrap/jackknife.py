@@ -16,14 +16,14 @@ def acceleration(estimator: Estimator, backend: Backend) -> np.ndarray:
             with np.errstate(all="ignore"):
                 # Going by the first value makes equal values cancel exactly.
                 influence = values[:, :1] - values
-                influence -= xp.mean(influence, axis=1, keepdims=True)
+                influence -= backend.reduce(xp.mean, influence, 1)
                 # Scaled, since cubes overflow and underflow early.
-                scale = xp.max(xp.abs(influence), axis=1, keepdims=True)
+                scale = backend.reduce(xp.max, xp.abs(influence), 1)
                 influence /= xp.where(scale > 0, scale, 1.0)
                 powers = influence * influence
-                squares.append(backend.to_host(xp.sum(powers, axis=1)))
+                squares.append(backend.to_host(backend.reduce(xp.sum, powers, 1))[:, 0])
                 powers *= influence
-                cubes.append(backend.to_host(xp.sum(powers, axis=1)))
+                cubes.append(backend.to_host(backend.reduce(xp.sum, powers, 1))[:, 0])
             scales.append(backend.to_host(scale[:, 0]) * (1 - 1 / values.shape[1]))
 
     with np.errstate(all="ignore"):

@@ -14,15 +14,13 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Backend
-from .._inputs.arrays import as_float64, finite_range
+from .._inputs.arrays import as_float64, finite_range, typical_values
 from .estimator import Estimator, Job
 from .samples import Sample
 from .totals import ResampledTotals
 
 # A variance below this share of its mean square has lost four digits to cancellation.
 _CANCELLATION = 1e-4
-# Evenly spaced rows whose median is near enough to the sample's to serve as its centre.
-_CENTRE_ROWS = 63
 
 
 def _pairs(n_samples: int) -> list[tuple[int, int]]:
@@ -101,7 +99,7 @@ class MomentEstimator(Estimator):
         with np.errstate(all="ignore"):
             for place, term in enumerate(_terms(self._values, self._centres, order)):
                 self._table[:, place, :] = term
-                self._totals.append(xp.sum(term, axis=0, keepdims=True))
+                self._totals.append(backend.reduce(xp.sum, term, 0))
             if not all(np.isfinite(backend.to_host(total)).all() for total in self._totals):
                 raise ValueError("`data` is so large that its sums overflow. Rescale it.")
             estimate = formula(Moments(backend, n, self._centres, self._totals))
@@ -121,9 +119,7 @@ class MomentEstimator(Estimator):
         if self._order == 1:
             # No deviation then exceeds its value, and a resample of zeros sums to exactly zero.
             return backend.from_host(np.minimum(np.maximum(low, 0.0), high)[None, :])
-        spaced = backend.xp.sort(values[:: -(-self._n // _CENTRE_ROWS), :], axis=0, stable=False)
-        middle = spaced.shape[0] // 2
-        return spaced[middle : middle + 1, :]
+        return typical_values(values, backend)
 
     def _flat(self, values: Array) -> Array:
         return self._job.backend.xp.reshape(values.mT, (-1, values.shape[-2]))
@@ -184,8 +180,8 @@ class MomentEstimator(Estimator):
         for place in range(n_terms):
             term = self._table[:, place, :]
             magnitude = xp.abs(term)
-            bounds.append(0.75 * xp.sum(magnitude, axis=0))
-            rests.append(xp.sum(xp.where(magnitude > bounds[-1], 0.0, term), axis=0))
+            bounds.append(0.75 * backend.reduce(xp.sum, magnitude, 0))
+            rests.append(backend.reduce(xp.sum, xp.where(magnitude > bounds[-1], 0.0, term), 0))
 
         def leave_out(start: int, stop: int) -> Array:
             terms = (self._table[start:stop, place, :] for place in range(n_terms))

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend import Array, Backend, home_of, host, move
 from .._runtime import Runner
+from .._text import text_table
 from .intervals import IntervalRule, Summary, summarise
 
 _REPR_ROWS = 10
@@ -145,22 +146,14 @@ class BootstrapResult:
         del table["monte_carlo_error"]
         if not table["n_undefined"].any():
             del table["n_undefined"]
-        shape, size = tuple(self.statistic.shape), len(table["statistic"])
-        rows = [["", *table]]
-        for i in range(min(size, _REPR_ROWS)):
-            place = ", ".join(map(str, np.unravel_index(i, shape))) if shape else ""
-            label = str(self._labels[i]) if self._labels else place
-            rows.append([label, *(f"{column[i]:.6g}" for column in table.values())])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        places = np.ndindex(*self.statistic.shape)
+        names = self._labels or [", ".join(map(str, place)) for place in places]
         side = "" if self.alternative == "two-sided" else " one-sided"
-        lines = [
+        title = (
             f"BootstrapResult: {100 * self.confidence_level:g}%{side} {self.method} interval from "
-            f"{self.n_resamples:,} resamples on {self.device}",
-            *("  ".join(map(str.rjust, row, widths)) for row in rows),
-        ]
-        if size > _REPR_ROWS:
-            lines.append(f"... and {size - _REPR_ROWS:,} more; see to_frame()")
-        return "\n".join(lines)
+            f"{self.n_resamples:,} resamples on {self.device}"
+        )
+        return text_table(title, {"": list(map(str, names)), **table}, _REPR_ROWS)
 
 
 def _flat(array: Array) -> np.ndarray:
@@ -186,8 +179,13 @@ def fallback_messages(summary: Summary) -> list[str]:
     ]
 
 
-def degeneracy_messages(summary: Summary, total: int) -> list[str]:
+def degeneracy_messages(summary: Summary, estimate: np.ndarray, total: int) -> list[str]:
     messages = []
+    if (is_lost := ~np.isfinite(estimate)).any():
+        messages.append(
+            f"The statistic of the data themselves is NaN or infinite{_outputs(is_lost)}, so its "
+            "bias and any basic or normal interval mean nothing."
+        )
     if most := int(summary.n_undefined.max()):
         bound = "" if summary.n_undefined.size == 1 else "Up to "
         messages.append(

@@ -1,5 +1,6 @@
 """Read `data` as SciPy does: samples that broadcast, apart from the axis of observations."""
 
+from collections.abc import ValuesView
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -39,6 +40,12 @@ def read_samples(data: Any, axis: int, *, keep_frames: bool) -> list[Sample]:
     """Check the samples, and leave them on the devices where they lie."""
     parts = _split(data)
     frames = {name: as_frame(part) for name, part in parts.items()}
+    names = [frame.columns for frame in frames.values() if frame is not None and not keep_frames]
+    if any(other != names[0] and set(other) == set(names[0]) for other in names):
+        raise ValueError(
+            "The frames in `data` have the same columns in different orders, and columns are "
+            "matched by position. Reorder them alike."
+        )
     arrays = {
         name: real_array(part, name)
         for name, part in parts.items()
@@ -70,7 +77,8 @@ def read_samples(data: Any, axis: int, *, keep_frames: bool) -> list[Sample]:
 
 def _split(data: Any) -> dict[str, Any]:
     """Name each sample in ``data``."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | ValuesView):
+        data = list(data)
         if data and np.iterable(data[0]) and not isinstance(data[0], str | bytes):
             return {f"`data[{i}]`": part for i, part in enumerate(data)}
     elif as_frame(data) is None and getattr(data, "ndim", 1) > 1:

@@ -24,6 +24,8 @@ _BY_NAME: dict[str, Callable[[], Statistic]] = {
 
 
 def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
+    if isinstance(statistic, Difference) and isinstance(statistic.statistic, CallableStatistic):
+        return Difference(resolve(statistic.statistic.function, vectorized), statistic.relative)
     if isinstance(statistic, Statistic):
         return statistic
     if isinstance(statistic, str):

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, home_of, is_on_gpu, move
+from .._backend import Array, Backend, home_of, host, is_on_gpu, move
 from .frames import as_frame, frame_values
+
+#: The evenly spaced rows that `typical_values` looks at.
+TYPICAL_ROWS = 63
 
 _MENDS = {
     "c": "complex numbers. Pass the real and imaginary parts, or the moduli",
@@ -38,8 +41,9 @@ def real_array(value: Any, name: str) -> Array:
 
 
 def _host_array(value: Any, name: str) -> np.ndarray:
-    # Reading the attribute spares everyone else the import of numpy.ma.
-    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
+    rows = value if isinstance(value, list | tuple) and value and np.iterable(value[0]) else [value]
+    # Looking for the attribute spares everyone else the import of numpy.ma.
+    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") and np.ma.is_masked(x) for x in rows):
         raise ValueError(f"{name} has masked values. Drop them (`.compressed()`) or fill them.")
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is sparse. Pass a dense array (`.toarray()`).")
@@ -69,9 +73,47 @@ def as_float64(array: Array, backend: Backend) -> Array:
 
 def finite_range(array: Array, name: str, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's minimum and maximum on the host, refusing NaN and infinity."""
-    low = backend.to_host(backend.xp.min(array, axis=0))
-    high = backend.to_host(backend.xp.max(array, axis=0))
+    low = backend.to_host(backend.reduce(backend.xp.min, array, 0))[0]
+    high = backend.to_host(backend.reduce(backend.xp.max, array, 0))[0]
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         found = "NaN or missing values" if np.isnan(low).any() else "infinite values"
         raise ValueError(f"{name} contains {found}. Drop those rows, or replace the values.")
     return low, high
+
+
+def require_finite(array: Array, name: str, backend: Backend) -> None:
+    # A sum is the quickest pass that notices; it may also overflow on finite values.
+    with np.errstate(all="ignore"):
+        if backend.xp.isdtype(array.dtype, "real floating") and not np.isfinite(
+            backend.to_host(backend.xp.sum(array))
+        ):
+            finite_range(array, name, backend)
+
+
+def require_length(value: Any, name: str, n: int) -> None:
+    shape = value.shape if hasattr(value, "shape") else (len(value),)
+    if tuple(shape[:1]) != (n,):
+        raise ValueError(
+            f"{name} has shape {tuple(shape)}, but `X` has {n} rows. Give one per row."
+        )
+
+
+def checked_weights(weights: Any, n: int, name: str = "`sample_weight`") -> np.ndarray:
+    """Return one non-negative float64 per row, on the host."""
+    array = as_float64(real_array(weights, name), host)
+    if array.ndim == 0:
+        array = np.full(n, array)
+    require_length(array, name, n)
+    low, high = finite_range(array, name, host)
+    if array.ndim != 1 or low < 0:
+        raise ValueError(f"{name} must hold one number per row, none of them negative.")
+    if high == 0:
+        raise ValueError(f"{name} is all zero. At least one weight must be a non-zero number.")
+    return array
+
+
+def typical_values(array: Array, backend: Backend) -> Array:
+    """Return a value near each column's median, as one row: a centre that outliers do not move."""
+    spaced = array[:: -(-array.shape[0] // TYPICAL_ROWS), :]
+    middle = spaced.shape[0] // 2
+    return backend.xp.sort(spaced, axis=0, stable=False)[middle : middle + 1, :]

@@ -7,11 +7,16 @@ import numpy as np
 
 def as_frame(value: Any) -> Any:
     """Return a narwhals frame around a data frame, and None for anything else."""
+    if hasattr(type(value), "collect"):
+        raise TypeError("A lazy frame has no rows yet. Call `.collect()` on it first.")
     if not hasattr(value, "columns"):  # spares array users the import
         return None
     import narwhals
 
-    frame = narwhals.from_native(value, eager_only=True, pass_through=True)
+    try:
+        frame = narwhals.from_native(value, eager_only=True, pass_through=True)
+    except narwhals.exceptions.DuplicateError as error:
+        raise ValueError("The data frame repeats a column name. Make the names unique.") from error
     return frame if isinstance(frame, narwhals.DataFrame) else None
 
 

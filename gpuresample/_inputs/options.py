@@ -11,6 +11,7 @@ from .._runtime import Runner
 
 
 def _is_number(value: object) -> bool:
+    value = value[()] if isinstance(value, np.ndarray) else value
     return isinstance(value, Real) and not isinstance(value, bool)
 
 

@@ -145,17 +145,18 @@ def test_with_no_gpu_auto_uses_the_cpu_and_cuda_says_why(tmp_path, shadow, reaso
     assert reason in output
 
 
-def test_gpus_are_listed_only_if_the_compiler_loads(monkeypatch):
+def test_gpus_are_listed_only_if_cupy_can_compute(monkeypatch):
     runtime = SimpleNamespace(
         getDeviceCount=lambda: 2, getDeviceProperties=lambda i: {"name": b"X"}
     )
     monkeypatch.setattr(cupy.cuda, "runtime", runtime)
+    monkeypatch.setattr(cupy, "ones", np.ones)
     assert [gpu.name for gpu in cuda.find_gpus()] == ["cuda:0", "cuda:1"]
 
-    def missing():
+    def missing(shape):
         raise RuntimeError("libnvrtc.so")
 
-    monkeypatch.setattr(cupy.cuda, "nvrtc", SimpleNamespace(getVersion=missing), raising=False)
+    monkeypatch.setattr(cupy, "ones", missing)
     with pytest.raises(RuntimeError, match=r"libnvrtc.*`cuda13` extra"):
         cuda.find_gpus()
 

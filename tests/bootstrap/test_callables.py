@@ -192,3 +192,41 @@ def test_the_callers_data_and_the_result_are_independent():
 def test_bad_callables(statistic, error, message):
     with pytest.raises(error, match=message):
         gr.bootstrap(X, statistic)
+
+
+def test_labels_that_move_between_resamples_are_refused():
+    frame = pd.DataFrame({"g": list("a" * 26 + "b" * 24)})
+    with pytest.raises(ValueError, match=r"labels \['a', 'b'\].*reindex"):
+        gr.bootstrap(frame, lambda rows: rows.g.value_counts(), rng=0)
+
+
+def test_a_reused_buffer_and_a_late_none():
+    buffer = np.zeros(1)
+
+    def into_buffer(x):
+        buffer[0] = x.mean()
+        return buffer
+
+    results = [gr.bootstrap(X, s, n_resamples=99, rng=0) for s in (into_buffer, "mean")]
+    assert_allclose(results[0].bootstrap_distribution[0], results[1].bootstrap_distribution)
+    with pytest.warns(stats.DegenerateDataWarning, match="undefined"):
+        gr.bootstrap(X, lambda x: x[1] if x[0] <= X[0] else None, method="basic", rng=0)
+
+
+def test_the_grouped_jackknife_leaves_out_every_row():
+    x, unseen = np.arange(1001), set(range(1001))
+
+    def statistic(rows):
+        if len(rows) < len(x):
+            unseen.intersection_update(rows)
+        return rows.mean()
+
+    gr.bootstrap(x, statistic, n_resamples=50, rng=0)
+    assert not unseen
+
+
+def test_vectorized_reaches_the_statistic_inside_a_difference():
+    contrast = gr.stats.difference(lambda frame, axis=None: frame["u"].mean())
+    frames = {"a": pd.DataFrame({"u": X}), "b": pd.DataFrame({"u": Z})}
+    result = gr.bootstrap(frames.values(), contrast, vectorized=False, n_resamples=50, rng=0)
+    assert result.statistic == pytest.approx(X.mean() - Z.mean())

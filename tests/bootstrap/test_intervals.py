@@ -218,7 +218,12 @@ def test_a_scipy_run_can_be_continued_but_not_another_statistic():
     theirs = stats.bootstrap((X,), np.mean, n_resamples=100)
     ours = gr.bootstrap((X,), np.mean, n_resamples=50, bootstrap_result=theirs, random_state=0)
     assert_array_equal(ours.bootstrap_distribution[:100], theirs.bootstrap_distribution)
-    for data, statistic in [(X, "std"), (X + 1, "mean"), ((np.c_[X, X],), "mean")]:
+    for data, statistic in [
+        (X, "std"),
+        (X + 1, "mean"),
+        ((np.c_[X, X],), "mean"),
+        (9 * X, np.median),
+    ]:
         with pytest.raises(ValueError, match="`bootstrap_result` comes from other data"):
             gr.bootstrap(data, statistic, bootstrap_result=ours)
 
