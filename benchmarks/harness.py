@@ -40,8 +40,13 @@ def seconds(run):
 
 
 def fastest(runs):
-    """Return the key of the run with the best of two times."""
-    return min(runs, key=lambda key: min(seconds(runs[key]) for _ in range(2)))
+    """Return the key of the quickest run. Short ones get a second try, since the first warms up."""
+
+    def best(key):
+        first = seconds(runs[key])
+        return first if first > 8 else min(first, seconds(runs[key]))
+
+    return min(runs, key=best)
 
 
 def _status_bytes(name):

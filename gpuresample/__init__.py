@@ -9,13 +9,21 @@ if TYPE_CHECKING:
     from ._bootstrap.api import bootstrap
     from ._bootstrap.resamples import resample_indices, resample_weights
     from ._bootstrap.result import BootstrapResult
+    from ._cv.functions import cross_val_predict, cross_val_score
+    from ._cv.loocv import LoocvResult, loocv
+    from ._cv.search import GridSearchCV
 
 __version__ = "0.1.0.dev0"
 
 __all__ = [
     "BootstrapResult",
+    "GridSearchCV",
+    "LoocvResult",
     "available_devices",
     "bootstrap",
+    "cross_val_predict",
+    "cross_val_score",
+    "loocv",
     "resample_indices",
     "resample_weights",
     "set_device",
@@ -26,8 +34,13 @@ __all__ = [
 # Names load on first use, so that a program pays only for the methods it calls.
 _HOMES = {
     "BootstrapResult": "._bootstrap.result",
+    "GridSearchCV": "._cv.search",
+    "LoocvResult": "._cv.loocv",
     "available_devices": "._backend",
     "bootstrap": "._bootstrap.api",
+    "cross_val_predict": "._cv.functions",
+    "cross_val_score": "._cv.functions",
+    "loocv": "._cv.loocv",
     "resample_indices": "._bootstrap.resamples",
     "resample_weights": "._bootstrap.resamples",
     "set_device": "._backend",

@@ -1,5 +1,6 @@
 """Turn a range of work items into batches, threads and a progress bar."""
 
+from .progress import Progress
 from .runner import Runner
 
-__all__ = ["Runner"]
+__all__ = ["Progress", "Runner"]

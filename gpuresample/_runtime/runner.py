@@ -2,11 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from .._backend import Array, Backend
 from .progress import Progress
@@ -14,6 +15,10 @@ from .threads import serial_blas, thread_count
 
 # More batches than this in a device's queue would delay Ctrl-C.
 _MAX_QUEUED = 2
+_THREADED_DIMENSION = 300
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,22 @@ class Runner:
 
         self.run(store, n_items, batch, label=label, serial=serial)
         return out
+
+    def map(self, function: Callable[[T], R], items: Sequence[T], *, batch: int = 1) -> list[R]:
+        """Return the function's value for each item, in order."""
+        results: list[Any] = [None] * len(items)
+
+        def store(start: int, stop: int) -> None:
+            results[start:stop] = [function(item) for item in items[start:stop]]
+
+        self.run(store, len(items), batch)
+        return results
+
+    def linear_algebra(self, dimension: int) -> AbstractContextManager[None]:
+        """Let BLAS use its own threads between runs only if the matrices repay them."""
+        return (
+            serial_blas() if self.n_jobs == 1 or dimension < _THREADED_DIMENSION else nullcontext()
+        )
 
     def _drain(
         self, batches: "_Batches", work: Callable[[int, int], None], progress: Progress

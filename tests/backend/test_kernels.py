@@ -3,6 +3,7 @@
 import ast
 
 import numpy as np
+from sklearn.neighbors import KNeighborsRegressor
 
 import gpuresample as gr
 
@@ -23,6 +24,7 @@ def run_every_feature():
     x = np.random.default_rng(0).normal(size=300)
     gr.bootstrap(x, "mean", n_resamples=20)
     gr.bootstrap(x, lambda x: x[0], n_resamples=20, method="basic", device="cuda")
+    gr.cross_val_score(KNeighborsRegressor(), x[:, None], x)
     gr.resample_indices(9, 2, rng=0, device="cuda")
     gr.resample_weights(9, 2, rng=0, device="cuda")
 

@@ -58,6 +58,9 @@ class EmulatedBackend(CudaBackend):
         array._array.fill(np.nan if array._array.dtype.kind == "f" else 0x55)
         return array
 
+    def triangular_factor(self, matrix):
+        return strict.linalg.qr(matrix).R
+
     def free_memory(self):
         return self.memory
 

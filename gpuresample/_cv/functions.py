@@ -1,0 +1,125 @@
+"""`cross_val_score` and `cross_val_predict`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import check_scoring
+
+from .._backend import Array
+from .._inputs.options import one_of
+from .evaluate import evaluate
+from .held_out import HeldOut
+from .planning import make_plan
+from .refit import refit_predictions
+from .task import Options, Task, like_input
+
+_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
+
+
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    params: dict[str, Any] | None = None,
+    error_score: Any = np.nan,
+    verbose: int = 0,
+    pre_dispatch: Any = "2*n_jobs",
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Array:
+    """Return each split's test score, as `sklearn.model_selection.cross_val_score` does.
+
+    Linear, ridge, logistic and nearest-neighbour models, alone or after ``StandardScaler`` and
+    ``PolynomialFeatures``, take an exact route whose folds share their work. Anything else is
+    refitted fold by fold. ``verbose=1`` prints which.
+
+    Parameters
+    ----------
+    estimator, X, y, groups, scoring, cv, params, error_score, verbose, pre_dispatch
+        As in scikit-learn.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, optional
+        Where an exact route runs. Other libraries' estimators run on the host.
+    n_jobs : int, optional
+        Threads of an exact route (by default all), or joblib workers for refits (by default none).
+    progress : bool, optional
+        By default a bar appears after two seconds, on a terminal or in a notebook.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = np.arange(6.0)[:, None], [1, 3, 2, 5, 4, 7]
+    >>> gr.cross_val_score(Ridge(), X, y, cv=3, scoring="neg_mean_absolute_error").round(2)
+    array([-0.64, -1.  , -1.  ])
+    """
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise TypeError("`scoring` must be one name or scorer. `GridSearchCV` takes several.")
+    options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
+    scorers = {"score": check_scoring(estimator, scoring)}
+    task = Task(estimator, X, y, cv, {"groups": groups} | (params or {}), scorers, options)
+    sheet, _ = evaluate(task, [estimator], {"score": scoring}, pool=False)
+    if sheet.test.keys() != {"score"}:
+        raise ValueError("`scoring` must return one number. `GridSearchCV` takes several.")
+    task.give_warnings()
+    return task.home.from_host(sheet.test["score"][0])
+
+
+def cross_val_predict(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    method: str = "predict",
+    params: dict[str, Any] | None = None,
+    verbose: int = 0,
+    pre_dispatch: Any = "2*n_jobs",
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Array:
+    """Return each row's held-out prediction, as `sklearn.model_selection.cross_val_predict` does.
+
+    The routes and the other arguments are those of `cross_val_score`.
+
+    Parameters
+    ----------
+    method : {"predict", "predict_proba", "predict_log_proba", "decision_function", "transform"}
+        The estimator's method to call.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.model_selection import LeaveOneOut
+    >>> X, y = np.arange(5)[:, None], [1, 3, 2, 5, 4]
+    >>> gr.cross_val_predict(Ridge(), X, y, cv=LeaveOneOut()).round(2)
+    array([2.25, 1.97, 3.25, 3.21, 5.04])
+    """
+    method = one_of(method, "method", _METHODS)
+    options = Options(device, n_jobs, progress, verbose, pre_dispatch)
+    task = Task(estimator, X, y, cv, {"groups": groups} | (params or {}), {}, options)
+    order = np.argsort(task.folds.test_rows, kind="stable")
+    if not np.array_equal(np.asarray(task.folds.test_rows)[order], np.arange(task.n)):
+        raise ValueError(
+            "cross_val_predict only works for partitions: `cv` must test every row exactly once."
+        )
+    plan = make_plan(task, [estimator], [None if hasattr(estimator, method) else f"no {method}"])
+    if verbose:
+        print(f"{len(task.folds)} folds: {plan.describe()}")
+    if plan.refits:
+        joined = refit_predictions(task, estimator, method)
+        result = [part[order] for part in joined] if isinstance(joined, list) else joined[order]
+    else:
+        ((_, route),) = plan.routes
+        with route.backend.activate():
+            held_out = HeldOut(task, route, [method])
+            held_out.run()
+            response = route.backend.take_rows(held_out.responses[method][0, ...], order)
+            result = held_out.as_estimator_would(estimator, method, response)
+    task.give_warnings()
+    return like_input(result, task.home)

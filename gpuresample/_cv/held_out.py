@@ -1,0 +1,111 @@
+"""Collect a route's predictions, as the responses that scorers or the user asked for."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Rows
+from .._runtime import Progress
+from .recognise import final_step
+from .route import Route
+from .task import Task
+
+
+class HeldOut:
+    """Runs a route. ``responses[method]`` is then (candidates, all folds' test rows, columns)."""
+
+    def __init__(
+        self,
+        task: Task,
+        route: Route,
+        methods: Iterable[str],
+        on_training: Callable[[slice, int, Rows, dict[str, Array]], None] | None = None,
+    ) -> None:
+        self._task, self._route, self._on_training = task, route, on_training
+        self.needs_models = on_training is not None
+        self.warn = task.warn
+        self.failures: dict[int, str] = {}
+        table, backend = route.table, route.backend
+        shape = (len(route.candidates), len(task.folds.test_rows))
+        self.responses = {}
+        for method in methods:
+            columns = self._columns(method)
+            backend.require_memory(
+                8 * shape[0] * shape[1] * columns,
+                f"Holding {shape[1]:,} predictions for each of {shape[0]:,} candidates",
+                "Use fewer candidates or repeats at a time.",
+            )
+            dtype = "int64" if table.n_classes and method == "predict" else "float64"
+            self.responses[method] = backend.zeros((*shape, columns), dtype)
+        self._progress = Progress(shape[0] * shape[1], "cross-validation", task.options.progress)
+
+    def run(self) -> None:
+        runner = self._route.table.runner
+        with (
+            closing(self._progress),
+            runner.linear_algebra(self._route.width),
+            np.errstate(all="ignore"),
+        ):
+            self._route.run(self)
+
+    def _columns(self, method: str) -> int:
+        table = self._route.table
+        if method == "predict":
+            return table.y.shape[1]
+        return 1 if method == "decision_function" and table.n_classes == 2 else table.n_classes
+
+    def _respond(self, method: str, outputs: Array) -> Array:
+        xp, n_classes = self._route.backend.xp, self._route.table.n_classes
+        if not n_classes:
+            return outputs
+        if method == "predict":
+            if n_classes == 2:
+                return xp.astype(outputs[..., 1:] > outputs[..., :1], xp.int64)
+            return xp.argmax(outputs, axis=-1, keepdims=True)
+        if method == "decision_function":
+            return (
+                outputs[..., 1:]
+                if n_classes == 2
+                else xp.maximum(outputs, float(np.finfo(float).min))
+            )
+        if self._route.gives_logits:
+            outputs = xp.exp(outputs - xp.max(outputs, axis=-1, keepdims=True))
+            outputs /= xp.sum(outputs, axis=-1, keepdims=True)
+        return outputs if method == "predict_proba" else xp.log(outputs)
+
+    def _store(self, candidates: slice, places: slice, outputs: Array) -> None:
+        for method, stored in self.responses.items():
+            stored[candidates, places, :] = self._respond(method, outputs)
+        self._progress.advance(outputs.shape[0] * outputs.shape[1])
+
+    def put_fold(self, candidates: slice, fold: int, predict: Callable[[Rows], Array]) -> None:
+        folds = self._task.folds
+        self._store(candidates, folds.places(fold), predict(folds.test(fold)))
+        if self._on_training is not None:
+            outputs = predict(train := folds.train(fold))
+            responses = {method: self._respond(method, outputs) for method in self.responses}
+            self._on_training(candidates, fold, train, responses)
+
+    def put_rows(
+        self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
+    ) -> None:
+        self._store(candidates, slice(rows.start, rows.stop), predictions)
+
+    def fail(self, fold: int, reason: str) -> None:
+        self.failures[fold] = f"Split {fold} cannot be fitted: {reason}."
+        if self._task.options.error_score == "raise":
+            raise ValueError(self.failures[fold])
+
+    def as_estimator_would(self, estimator: Any, method: str, response: Array) -> Array:
+        """Give a (rows, columns) response scikit-learn's shape; labels come on the host."""
+        table = self._route.table
+        if table.classes is not None and method == "predict":
+            return table.classes[self._route.backend.to_host(response)[:, 0]]
+        is_vector = (
+            response.shape[1] == 1
+            if table.n_classes
+            else table.is_one_dimensional(final_step(estimator))
+        )
+        return response[:, 0] if is_vector else response

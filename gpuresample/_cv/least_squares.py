@@ -1,0 +1,165 @@
+"""The route of LinearRegression and Ridge."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Rows
+from .._linalg.blocks import block_rows, for_blocks
+from .._linalg.design import Design, LinearModels
+from .._linalg.features import Powers
+from .._linalg.ridge import Basis, Products, Wide
+from .folds import Folds, as_index
+from .linear_models import LinearModelRoute, centred_form
+from .route import Candidate, Sink, Table
+
+# A row whose leverage is this close to 1 would lose digits in the formula, so it is refitted.
+_MIN_COMPLEMENT = 1e-3
+
+
+class LeastSquaresRoute(LinearModelRoute):
+    name = "least squares"
+
+    @classmethod
+    def family(cls, candidate: Candidate, table: Table, folds: Folds) -> Hashable:
+        """Degrees share cross-products too, since a lower one has the leading columns."""
+        centred = centred_form(candidate, table, folds)
+        steps = candidate.steps
+        if (centred or candidate).width(table) < folds.smallest_train:
+            steps = tuple(replace(s, degree=-1) if isinstance(s, Powers) else s for s in steps)
+        return steps, candidate.intercept, centred is None
+
+    @property
+    def _targets(self) -> Array:
+        return self.table.y
+
+    def _bases(
+        self, products: Products, candidates: list[Candidate]
+    ) -> Iterator[tuple[slice, Basis]]:
+        first = 0
+        for width, same in groupby(candidates, lambda candidate: candidate.width(self.table)):
+            alphas = np.array([candidate.strength for candidate in same])
+            for band, basis in products.bases(width, alphas):
+                yield slice(first + band.start, first + band.stop), basis
+            first += len(alphas)
+
+    def _models(
+        self, design: Design, bases: list[tuple[slice, Basis]], candidates: list[Candidate]
+    ) -> Iterator[LinearModels]:
+        alphas = np.array([candidate.strength for candidate in candidates])
+        shape = (len(bases[0][1].rank), len(candidates))
+        coefficients, ranks = (
+            np.zeros((*shape, design.n_targets, design.n_inputs)),
+            np.zeros(shape, int),
+        )
+        for band, basis in bases:
+            solved = basis.coefficients(alphas[band], design.lead)
+            coefficients[:, band, :, : solved.shape[-1]] = solved
+            ranks[:, band] = basis.rank[:, None]
+        for one_set in zip(coefficients, ranks, strict=True):
+            yield LinearModels(design, *one_set, design.shift[design.n_inputs :])
+
+    def _fit(
+        self, design: Design, rows: Rows, candidates: list[Candidate], sink: Sink
+    ) -> LinearModels:
+        is_one_width = candidates[0].width(self.table) == design.features.width
+        if is_one_width and design.features.width >= len(rows):
+            bases = [(slice(None), Wide(design, rows).basis(candidates[0].strength))]
+        else:
+            bases = list(self._bases(Products.of_rows(design, rows), candidates))
+        return next(self._models(design, bases, candidates))
+
+    def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels]:
+        return self._models(self.design, list(self._bases(products, self.solved)), self.solved)
+
+    def run(self, sink: Sink) -> None:
+        if not self.folds.is_leave_one_out or sink.needs_models or not self.is_shareable:
+            super().run(sink)
+        elif self.design.features.width >= self.folds.n and not self.standardise:
+            self._leave_one_out_wide(sink)
+        elif self.standardise and (self.strengths.any() or self.width >= self.folds.n):
+            super().run(sink)  # each row left out changes the scales, and so the penalty
+        else:
+            self._leave_one_out(sink)
+
+    def _leave_one_out(self, sink: Sink) -> None:
+        """Use that the held-out residual is e / (1 - h), for the residual e and the leverage h."""
+        design, backend, xp = self.design, self.backend, self.backend.xp
+        bands = [
+            _Band(basis, self.strengths[band], design)
+            for band, basis in self._bases(self.all_products, self.solved)
+        ]
+        needs_refit = xp.zeros(self.folds.n, dtype=xp.bool, device=backend.device)
+
+        def emit(rows: range, _: Rows) -> None:
+            block, truth = design.block(rows), backend.take_rows(self.table.y, rows)
+            weights = None if design.weights is None else backend.take_rows(design.weights, rows).mT
+            fits = [band.residuals_and_leverage(block, weights) for band in bands]
+            residuals, leverage = (xp.concat(parts) for parts in zip(*fits, strict=True))
+            is_unsafe = xp.max(leverage, axis=0) > 1 - _MIN_COMPLEMENT
+            needs_refit[rows.start : rows.stop] = is_unsafe
+            residuals /= xp.where(is_unsafe, np.nan, 1 - leverage)[:, None, :]
+            sink.put_rows(slice(0, len(self.candidates)), rows, truth - residuals.mT, leverage)
+
+        step = block_rows(backend, 2 * design.width + 2 * len(self.candidates) * design.n_targets)
+        for_blocks(self.table.runner, self.all_rows, step, emit)
+        self._run_folds(np.flatnonzero(backend.to_host(needs_refit)).tolist(), sink)
+
+    def _leave_one_out_wide(self, sink: Sink) -> None:
+        backend, rows = self.backend, self._weighted(self.all_rows)
+        if len(rows) < 2:
+            super().run(sink)
+            return
+        wide = Wide(self.design, rows)
+        # A row of zero weight is held out already.
+        bases = [(slice(None), wide.basis(self.strengths[0]))]
+        fitted = next(self._models(self.design, bases, self.solved)).predict(self.all_rows)
+        predictions, truth = backend.to_host(fitted), backend.to_host(self.table.y)
+        leverages = np.zeros(predictions.shape[:2])
+        for place, alpha in enumerate(self.strengths):
+            residuals, leverage = wide.leave_one_out(alpha)
+            predictions[place, as_index(rows)] = truth[as_index(rows)] - residuals
+            leverages[place, as_index(rows)] = leverage[:, 0]
+        everyone = slice(0, len(self.candidates))
+        sink.put_rows(everyone, self.all_rows, *map(backend.from_host, (predictions, leverages)))
+
+    def _set_attributes(self, estimator: Any, models: LinearModels) -> None:
+        estimator.coef_, estimator.intercept_ = models.unshifted(0)
+        if self.table.is_one_dimensional(estimator):
+            estimator.coef_, estimator.intercept_ = estimator.coef_[0], estimator.intercept_[0]
+        if hasattr(estimator, "alpha"):
+            estimator.n_iter_, estimator.solver_ = None, "exact"
+        else:
+            estimator.rank_ = int(models.ranks[0])
+
+
+class _Band:
+    """The fits to all rows of the penalties that share a basis, on the device."""
+
+    def __init__(self, basis: Basis, alphas: np.ndarray, design: Design) -> None:
+        self._xp, self._n_inputs, to_device = (
+            design.backend.xp,
+            design.n_inputs,
+            design.backend.from_host,
+        )
+        coefficients = basis.coefficients(alphas, design.lead)[0]
+        self._shape = (*coefficients.shape[:2], -1)
+        self._coefficients = to_device(coefficients.reshape(-1, coefficients.shape[-1]))
+        self._directions = to_device(basis.directions(design.lead))
+        self._shrinkage = to_device(basis.shrinkage(alphas)[0])
+        self._intercept_leverage = float(design.lead / basis.weight[0])
+
+    def residuals_and_leverage(self, block: Array, weights: Array | None) -> tuple[Array, Array]:
+        """Return (alphas, targets, rows) and (alphas, rows)."""
+        inputs = block[:, : self._directions.shape[0]]
+        fitted = self._xp.reshape(self._coefficients @ inputs.mT, self._shape)
+        whitened = inputs @ self._directions
+        whitened *= whitened
+        leverage = self._shrinkage @ whitened.mT
+        leverage += self._intercept_leverage
+        if weights is not None:
+            leverage *= weights
+        return block[:, self._n_inputs :].mT - fitted, leverage

@@ -1,0 +1,219 @@
+"""What the least-squares and the logistic route share: which features to use for which folds."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Rows
+from .._linalg.design import Design, LinearModels
+from .._linalg.features import Centre, Powers, Scale, Step
+from .._linalg.ridge import Products
+from .folds import Folds, as_index
+from .partition import training_products
+from .route import Candidate, Route, Sink, Table
+
+
+class FitError(Exception):
+    """A training set admits no model."""
+
+
+def centred_form(candidate: Candidate, table: Table, folds: Folds) -> Candidate | None:
+    """Return the same polynomial model in powers of centred inputs, if there is one.
+
+    Raw powers are nearly dependent. Without a penalty, and with a constant and all lower powers,
+    the fitted function does not depend on the basis.
+    """
+    powers = [step for step in candidate.steps if isinstance(step, Powers)]
+    if (
+        candidate.strength > 0
+        or len(powers) != 1
+        or powers[0].min_degree > 1
+        or not powers[0].degree
+    ):
+        return None
+    last = candidate.steps[-1]
+    keeps_bias = powers[0].include_bias and not (isinstance(last, Scale) and last.with_mean)
+    steps = (Centre(), replace(powers[0], include_bias=False))
+    centred = replace(candidate, steps=steps, intercept=True)
+    is_determined = centred.width(table) < folds.smallest_train
+    return centred if is_determined and (candidate.intercept or keeps_bias) else None
+
+
+class LinearModelRoute(Route):
+    """Folds of a partition share one design where that is exact; any other fold gets its own."""
+
+    def __init__(self, table: Table, folds: Folds, candidates: list[Candidate]) -> None:
+        super().__init__(table, folds, candidates)
+        centred = [centred_form(candidate, table, folds) for candidate in candidates]
+        self.is_centred = None not in centred
+        #: The candidates as they are solved.
+        self.solved = [c or literal for c, literal in zip(centred, candidates, strict=True)]
+        self.all_rows = range(folds.n)
+
+        # A last scaler only changes the penalty, which each fold's cross-products give.
+        top = self.solved[-1]
+        self.shared_steps, self.standardise = top.steps, False
+        if (
+            top.steps
+            and isinstance(top.steps[-1], Scale)
+            and top.intercept
+            and table.weights is None
+        ):
+            self.shared_steps, self.standardise = top.steps[:-1], top.steps[-1].with_std
+        self.is_shareable = not any(isinstance(step, Scale) for step in self.shared_steps)
+
+    def _working_bytes(self) -> int:
+        return 8 * 12 * self.width * min(self.width, self.folds.n)
+
+    @property
+    @abstractmethod
+    def _targets(self) -> Array | None: ...
+
+    @abstractmethod
+    def _fit(
+        self, design: Design, rows: Rows, candidates: list[Candidate], sink: Sink
+    ) -> LinearModels:
+        """Fit the candidates to these rows."""
+
+    @abstractmethod
+    def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels | None]:
+        """Fit each fold on the shared design; None where that would not be exact."""
+
+    @abstractmethod
+    def _set_attributes(self, estimator: Any, models: LinearModels) -> None: ...
+
+    def _design(self, steps: tuple[Step, ...], intercept: bool, rows: Rows) -> Design:
+        features = self.table.features(steps, rows)
+        return Design(features, self._targets, self.table.weights, intercept, self._weighted(rows))
+
+    @cached_property
+    def _host_weights(self) -> np.ndarray | None:
+        weights = self.table.weights
+        return None if weights is None else self.backend.to_host(weights)[:, 0]
+
+    def _weighted(self, rows: Rows) -> Rows:
+        """Return the rows that have a weight."""
+        if self._host_weights is None or (positive := self._host_weights[as_index(rows)] > 0).all():
+            return rows
+        if not positive.any():
+            raise FitError("all its training rows have zero weight")
+        return np.asarray(rows)[positive]
+
+    @cached_property
+    def design(self) -> Design:
+        return self._design(self.shared_steps, self.solved[-1].intercept, self.all_rows)
+
+    @cached_property
+    def all_products(self) -> Products:
+        return Products.of_rows(self.design, self.all_rows, self.standardise)
+
+    def run(self, sink: Sink) -> None:
+        self._run_folds(range(len(self.folds)), sink)
+
+    def _run_folds(self, folds: Iterable[int], sink: Sink) -> None:
+        everyone = slice(0, len(self.candidates))
+        is_tall = self.solved[-1].width(self.table) < self.folds.smallest_train
+        for run in self.folds.partitions(folds):
+            alone = run
+            if len(run) > 1 and self.is_shareable and is_tall and self._all_have_weight(run):
+                alone = []
+                for group, products in training_products(
+                    self.design, self.folds, run, self.standardise
+                ):
+                    fits = zip(
+                        group, self._fit_together(group, products), products.is_far, strict=True
+                    )
+                    for fold, models, is_far in fits:
+                        if models is None or is_far or len(self._undetermined(models)):
+                            alone.append(fold)
+                        else:
+                            sink.put_fold(everyone, fold, models.predict)
+            for fold in alone:
+                try:
+                    self._run_alone(fold, sink)
+                except FitError as error:
+                    sink.fail(fold, str(error))
+
+    def _all_have_weight(self, run: list[int]) -> bool:
+        """Tell whether every fold of a partition trains on some weight."""
+        if self._host_weights is None:
+            return True
+        most = max(np.count_nonzero(self._host_weights[as_index(self.folds.test(f))]) for f in run)
+        return bool(most < np.count_nonzero(self._host_weights))
+
+    def _fit_rows(self, candidates: list[Candidate], rows: Rows, sink: Sink) -> LinearModels:
+        design = self._design(candidates[-1].steps, candidates[-1].intercept, rows)
+        return self._fit(design, self._weighted(rows), candidates, sink)
+
+    def _run_alone(self, fold: int, sink: Sink) -> None:
+        train = self.folds.train(fold)
+        models = self._fit_rows(self.solved, train, sink)
+        fits = [models] * len(self.candidates)
+        for place in self._undetermined(models):
+            literal = self._fit_rows([self.candidates[place]], train, sink)
+            if literal.ranks[0] >= models.ranks[place]:  # else rounding has spoilt the raw powers
+                fits[place] = literal
+        if all(fit is models for fit in fits):
+            sink.put_fold(slice(0, len(fits)), fold, models.predict)
+            return
+        for place, fit in enumerate(fits):
+            one = replace(fit, coefficients=fit.coefficients[[place if fit is models else 0]])
+            sink.put_fold(slice(place, place + 1), fold, one.predict)
+
+    @cached_property
+    def _solved_widths(self) -> np.ndarray:
+        return np.array([candidate.width(self.table) for candidate in self.solved])
+
+    @cached_property
+    def _full_ranks(self) -> np.ndarray:
+        return np.array(
+            [self.all_products.basis(width, 0).rank[0] for width in self._solved_widths]
+        )
+
+    def _undetermined(self, models: LinearModels) -> np.ndarray:
+        """List the centred polynomials that training leaves open on other rows.
+
+        There the solution of least norm decides, and that does depend on the basis.
+        """
+        if not self.is_centred or (models.ranks == self._solved_widths).all():
+            return np.empty(0, int)
+        return np.flatnonzero(models.ranks < self._full_ranks)
+
+    def fitted(self, estimator: Any, X: Any, sink: Sink) -> Any:
+        from sklearn.preprocessing import StandardScaler
+
+        (candidate,) = self.candidates
+        models = self._fit_rows([candidate], self.all_rows, sink)
+        if self.is_centred and not self._predicts_as_scored(models, sink):
+            estimator.steps = [("centre-inputs", StandardScaler()), *estimator.steps]
+            scaled = replace(candidate, steps=(Scale(), *candidate.steps))
+            models = self._fit_rows([scaled], self.all_rows, sink)
+        self._set_attributes(_prepared_final_step(estimator, X), models)
+        return estimator
+
+    def _predicts_as_scored(self, models: LinearModels, sink: Sink) -> bool:
+        """Tell whether coefficients of raw powers can express the model, despite rounding."""
+        rows = np.arange(0, self.folds.n, -(-self.folds.n // 1000))
+        expected = self.backend.to_host(
+            self._fit_rows(self.solved, self.all_rows, sink).predict(rows)
+        )[0]
+        slopes, intercepts = models.unshifted(0)
+        actual = self.backend.to_host(models.design.features(rows)) @ slopes.T + intercepts
+        return bool((np.abs(actual - expected) <= 1e-7 * expected.std(axis=0)).all())
+
+
+def _prepared_final_step(estimator: Any, X: Any) -> Any:
+    """Fit a pipeline's transformers, and tell its last step what input to expect."""
+    from sklearn.utils import _safe_indexing
+    from sklearn.utils.validation import validate_data
+
+    *transformers, final = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    transformers = [step for step in transformers if step not in (None, "passthrough")]
+    for step in transformers:
+        X = step.fit(X).transform(_safe_indexing(X, [0]) if step is transformers[-1] else X)
+    validate_data(final, X, skip_check_array=True)
+    return final

@@ -1,0 +1,206 @@
+"""The route of LogisticRegression."""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._backend import Rows
+from .._linalg.design import Design, LinearModels
+from .._linalg.logistic import Likelihood, Problems, inverted, newton, quasi_newton
+from .._linalg.ridge import Basis, Products, Wide
+from .folds import Folds, as_index
+from .linear_models import FitError, LinearModelRoute
+from .route import MISSING_CLASS, Candidate, Sink, Table
+
+#: Newton's method holds and solves a matrix of this order at most.
+MAX_PARAMETERS = 2000
+# Starts need be no nearer to the optimum than training sets are to each other.
+_START_TOLERANCE = 0.05
+_MAX_STRETCH = 10
+_HESSIAN_BYTES = 32 << 20
+
+
+class _Path:
+    """Rough fits along the penalties, from which fits to nearly the same rows are polished."""
+
+    def __init__(
+        self, likelihood: Likelihood, strengths: np.ndarray, penalty: np.ndarray, rank: int
+    ) -> None:
+        self.likelihood, self.rank, self._strengths = likelihood, rank, strengths
+        self._starts = np.zeros((len(strengths), likelihood.size))
+        self._inverses = np.empty((len(strengths), likelihood.size, likelihood.size))
+        start = self._starts[:1]
+        for place in reversed(range(len(strengths))):  # the strongest penalty is the easiest
+            problem = Problems(strengths[place] * penalty[None], np.array([-1]))
+            start, _, hessian = newton(likelihood, problem, start, _START_TOLERANCE)
+            self._starts[place], self._inverses[place] = start[0], inverted(hessian)[0]
+
+    def solve(
+        self, penalties: np.ndarray, cells: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, Any]:
+        """Fit each strength without each cell, which leaves ``shares`` of the rows.
+
+        Return (cells, strengths, logits, inputs) coefficients, and which cells all have an optimum.
+        """
+        likelihood, shape = self.likelihood, (len(cells), len(self._strengths))
+        scaled = self._strengths[:, None] * penalties[:, None, :]
+        problems = Problems(scaled.reshape(-1, scaled.shape[-1]), np.repeat(cells, shape[1]))
+
+        def precondition(gradients: np.ndarray) -> np.ndarray:
+            by_strength = gradients.reshape(*shape, -1).swapaxes(0, 1) / shares[:, None]
+            return (by_strength @ self._inverses).swapaxes(0, 1).reshape(gradients.shape)
+
+        starts = np.tile(self._starts, (len(cells), 1))
+        parameters, converged = quasi_newton(likelihood, problems, starts, precondition)
+        hard, step = (
+            np.flatnonzero(~converged),
+            max(1, _HESSIAN_BYTES // (128 * likelihood.size**2)),
+        )
+        for first in range(0, len(hard), step):
+            some = hard[first : first + step]
+            parameters[some], converged[some], _ = newton(
+                likelihood, problems[some], parameters[some]
+            )
+        coefficients = likelihood.coefficients(parameters)
+        return coefficients.reshape(*shape, *coefficients.shape[1:]), converged.reshape(shape).all(
+            axis=1
+        )
+
+
+class LogisticRoute(LinearModelRoute):
+    name = "logistic"
+    gives_logits = True
+
+    @classmethod
+    def family(cls, candidate: Candidate, table: Table, folds: Folds) -> Hashable:
+        return candidate.steps, candidate.intercept, candidate.strength > 0
+
+    @property
+    def _targets(self) -> None:
+        return None
+
+    @cached_property
+    def _codes(self) -> np.ndarray:
+        return self.backend.to_host(self.table.y)[:, 0]
+
+    def _class_counts(self, rows: Rows) -> np.ndarray:
+        """Count each class's rows of positive weight."""
+        codes = self._codes[as_index(rows)]
+        if self._host_weights is not None:
+            codes = codes[self._host_weights[as_index(rows)] > 0]
+        return np.bincount(codes, minlength=self.table.n_classes)
+
+    def _path(
+        self, design: Design, rows: Rows, present: np.ndarray, basis: Basis, penalty: np.ndarray
+    ) -> _Path:
+        directions = basis.directions(design.lead)
+        total = self._total_weight(rows)
+        constant = np.eye(len(directions), design.lead)
+        directions = np.c_[constant, np.sqrt(total) * directions[:, directions.any(axis=0)]]
+        if directions.shape[1] == 0:  # no intercept, and only zeros
+            directions = np.zeros((len(directions), 1))
+        codes = self.backend.from_host((np.cumsum(present) - 1)[self._codes])
+        likelihood = Likelihood(design, rows, codes, int(present.sum()), directions)
+        return _Path(
+            likelihood, self.strengths, _with_intercept(penalty, design), int(basis.rank[0])
+        )
+
+    def _total_weight(self, rows: Rows) -> float:
+        return len(rows) if self._host_weights is None else self._host_weights[as_index(rows)].sum()
+
+    @property
+    def _whitening_penalty(self) -> float:
+        # A row's curvature is at most a quarter of that in least squares.
+        return 4 * self.strengths[0]
+
+    def _models(
+        self, path: _Path, design: Design, coefficients: np.ndarray, present: np.ndarray
+    ) -> LinearModels:
+        by_class = np.zeros((len(coefficients), len(present), design.n_inputs))
+        # Of two classes, the first has the logit 0.
+        by_class[:, np.flatnonzero(present)[-coefficients.shape[1] :]] = coefficients
+        ranks = np.full(len(coefficients), path.rank)
+        return LinearModels(design, by_class, ranks, np.where(present, 0.0, -np.inf))
+
+    def _fit(
+        self, design: Design, rows: Rows, candidates: list[Candidate], sink: Sink
+    ) -> LinearModels:
+        present, width = self._class_counts(rows) > 0, design.features.width
+        if present.sum() < 2:
+            raise FitError("its training rows have only one class. Use stratified folds")
+        if not present.all():
+            sink.warn(MISSING_CLASS, RuntimeWarning)
+        if width >= len(rows):
+            basis = Wide(design, rows).basis(self._whitening_penalty)
+        else:
+            basis = Products.of_rows(design, rows).basis(width, self._whitening_penalty)
+        path = self._path(design, rows, present, basis, np.ones(width))
+        penalties = _with_intercept(np.ones((1, width)), design)
+        coefficients, converged = path.solve(penalties, np.array([-1]), np.ones(1))
+        if not converged[0]:
+            sink.warn(
+                "The classes are separable in some training set, so the unpenalised logistic "
+                "regression has no optimum, and its probabilities are arbitrary. Use a finite `C`.",
+                ConvergenceWarning,
+            )
+        return self._models(path, design, coefficients[0], present)
+
+    @cached_property
+    def _shared_path(self) -> _Path:
+        products, width = self.all_products, self.design.features.width
+        basis = products.basis(width, self._whitening_penalty)
+        present = np.ones(self.table.n_classes, bool)
+        return self._path(self.design, self.all_rows, present, basis, products.penalty[0])
+
+    @cached_property
+    def _all_class_counts(self) -> np.ndarray:
+        return self._class_counts(self.all_rows)
+
+    @cached_property
+    def _all_rows_basis(self) -> Basis:
+        return self.all_products.basis(self.design.features.width, 0)
+
+    def _resembles_all_rows(self, training: Basis) -> np.ndarray:
+        """Tell which training sets keep a fair share of the spread in every direction.
+
+        In any other, steps that are scaled by all rows would seem small far from the optimum.
+        """
+        overall = self._all_rows_basis.whitener[0]
+        sizes = np.abs(overall).max(axis=1, keepdims=True)
+        sizes[sizes == 0] = 1
+        stretch = np.linalg.pinv(overall / sizes) @ (training.whitener / sizes)
+        is_near = np.linalg.norm(stretch, 2, axis=(1, 2)) < _MAX_STRETCH
+        return is_near & (training.rank == self._all_rows_basis.rank)
+
+    def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels | None]:
+        """Start from the fit to all rows, but only where a unique optimum erases that start."""
+        design, tests = self.design, [self.folds.test(fold) for fold in folds]
+        counts = self._all_class_counts - [self._class_counts(test) for test in tests]
+        is_unique = (counts > 0).all(axis=1) & ~products.is_far
+        is_unique &= self._resembles_all_rows(products.basis(design.features.width, 0))
+        cells, solved = np.flatnonzero(is_unique), {}
+        if len(cells):
+            path, row_cells = self._shared_path, np.full(self.folds.n, len(folds))
+            for cell, test in enumerate(tests):
+                row_cells[as_index(test)] = cell
+            path.likelihood.row_cells = self.backend.from_host(row_cells)
+            shares = counts[cells].sum(axis=1) / self._all_class_counts.sum()
+            coefficients, converged = path.solve(
+                _with_intercept(products.penalty[cells], design), cells, shares
+            )
+            for cell, fit in zip(cells[converged], coefficients[converged], strict=True):
+                solved[cell] = self._models(path, design, fit, counts[cell] > 0)
+        return map(solved.get, range(len(folds)))
+
+    def _set_attributes(self, estimator: Any, models: LinearModels) -> None:
+        logits = slice(int(self.table.n_classes == 2), None)
+        estimator.coef_, estimator.intercept_ = (part[logits] for part in models.unshifted(0))
+        estimator.classes_ = self.table.classes
+
+
+def _with_intercept(penalty: np.ndarray, design: Design) -> np.ndarray:
+    """Put an unpenalised intercept before the features' penalties."""
+    return np.concatenate([np.zeros_like(penalty[..., : design.lead]), penalty], axis=-1)

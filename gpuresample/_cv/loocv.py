@@ -1,0 +1,247 @@
+"""`loocv`: leave-one-out cross-validation of least squares and ridge, at the cost of one fit."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Rows, choose_backend, home_of, host, move
+from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite, require_length
+from .._inputs.options import flag, make_runner, whole_number
+from .._linalg.features import Powers
+from .._runtime import Progress
+from .._text import text_table
+from .folds import Folds
+from .least_squares import LeastSquaresRoute
+from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
+
+_REPR_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoocvResult:
+    """The result of `loocv`. Arrays have the input's type.
+
+    Attributes
+    ----------
+    params : list of dict
+        The candidates: every ``alpha`` for the first ``degree``, then for the next.
+    mse, standard_error
+        Each candidate's mean squared held-out error, and the standard error of that mean. Scalars
+        unless ``alpha`` or ``degree`` was a sequence.
+    best_params : dict
+        The candidate with the lowest ``mse``.
+    leverage, residuals, predictions
+        That candidate's leverages, and its held-out residuals and predictions, per row.
+    device : str
+        Where it ran.
+    """
+
+    params: list[dict[str, Any]]
+    mse: Any
+    standard_error: Any
+    best_params: dict[str, Any]
+    leverage: Any
+    residuals: Any
+    predictions: Any
+    device: str
+
+    def _table(self) -> dict[str, Any]:
+        table: dict[str, Any] = {name: [p[name] for p in self.params] for name in self.best_params}
+        return table | {
+            name: np.ravel(move(getattr(self, name), host)) for name in ("mse", "standard_error")
+        }
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame with a row per candidate."""
+        import pandas as pd
+
+        return pd.DataFrame(self._table())
+
+    def __repr__(self) -> str:
+        title = f"LoocvResult: best {self.best_params} on {self.device}"
+        return text_table(title, self._table(), _REPR_ROWS)
+
+
+class _Errors:
+    """A sink that keeps sums of the squared errors, and all rows only for a single candidate."""
+
+    needs_models = False
+
+    def __init__(self, route: Route, progress: Progress) -> None:
+        self._route, self._progress = route, progress
+        backend, table = route.backend, route.table
+        self._parts: dict[tuple[int, int, int], tuple[slice, Array]] = {}
+        self.predictions = self.leverage = None
+        if len(route.candidates) == 1:
+            self.predictions, self.leverage = (
+                backend.empty(table.y.shape),
+                backend.empty(table.y.shape[0]),
+            )
+        with table.runner.linear_algebra(route.width), np.errstate(all="ignore"):
+            route.run(self)
+
+    def put_rows(
+        self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
+    ) -> None:
+        backend, xp, table = self._route.backend, self._route.backend.xp, self._route.table
+        errors = predictions - backend.take_rows(table.y, rows)
+        errors *= errors
+        losses = errors[..., 0] if errors.shape[2] == 1 else xp.mean(errors, axis=2)
+        losses = xp.where(xp.isnan(losses), 0.0, losses)
+        weights = (
+            xp.ones_like(losses[0, :])
+            if table.weights is None
+            else backend.take_rows(table.weights, rows)[:, 0]
+        )
+        sums = [
+            losses @ weights,
+            losses @ (weights * weights),
+            (losses * losses) @ (weights * weights),
+        ]
+        self._parts[rows.start, candidates.start, leverage is None] = (candidates, xp.stack(sums))
+        if self.predictions is not None and self.leverage is not None:
+            self.predictions[rows.start : rows.stop, :] = predictions[0, ...]
+            if leverage is not None:
+                self.leverage[rows.start : rows.stop] = leverage[0, :]
+        self._progress.advance(0 if leverage is None else losses.shape[0] * len(rows))
+
+    def put_fold(self, candidates: slice, fold: int, predict: Callable[[Rows], Array]) -> None:
+        self.put_rows(candidates, range(fold, fold + 1), predict(range(fold, fold + 1)))
+
+    def fail(self, fold: int, reason: str) -> None:
+        raise ValueError(f"Row {fold} cannot be left out: {reason}.")
+
+    def warn(self, message: str, category: type[Warning]) -> None:
+        raise AssertionError(message)
+
+    def sums(self) -> np.ndarray:
+        """Return the sums of w l, w^2 l and w^2 l^2 over the rows, for weights w and losses l."""
+        total = self._route.backend.zeros((3, len(self._route.candidates)))
+        for _, (candidates, sums) in sorted(self._parts.items()):
+            total[:, candidates] += sums
+        return self._route.backend.to_host(total)
+
+
+def loocv(
+    X: Any,
+    y: Any,
+    *,
+    alpha: Any = 0.0,
+    degree: Any = 1,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> LoocvResult:
+    """Cross-validate least squares, polynomials or ridge by leaving out each row, in one fit.
+
+    Parameters
+    ----------
+    X : array of shape (n,) or (n, p)
+    y : array of shape (n,) or (n, targets)
+    alpha : float or sequence of floats
+        The ridge penalty, as in scikit-learn's ``Ridge``. The intercept is not penalised.
+    degree : int or sequence of ints
+        Use all products of columns up to this degree, as ``PolynomialFeatures`` does.
+    fit_intercept : bool
+    sample_weight : array of shape (n,), optional
+        Weights both the fit and the mean of the errors.
+    device, n_jobs, progress
+        As for `cross_val_score`.
+
+    Returns
+    -------
+    LoocvResult
+
+    Examples
+    --------
+    >>> result = gr.loocv([0, 1, 2, 3, 4], [1, 3, 2, 5, 4], alpha=[0, 1, 10])
+    >>> result.mse.round(3), result.best_params
+    (array([1.811, 1.697, 2.102]), {'degree': 1, 'alpha': 1.0})
+    """
+    alphas, degrees = _listed(alpha, "alpha", _penalty), _listed(degree, "degree", _degree)
+    intercept = flag(fit_intercept, "fit_intercept")
+    X, y = real_array(X, "`X`"), real_array(y, "`y`")
+    for name, array in (("`X`", X), ("`y`", y)):
+        if array.ndim not in (1, 2) or 0 in array.shape:
+            raise ValueError(
+                f"{name} must be a non-empty vector or matrix, not of shape {tuple(array.shape)}."
+            )
+    n, home = X.shape[0], home_of([X, y])
+    require_length(y, "`y`", n)
+    folds = Folds.leave_one_out(n)
+    weights = np.ones(1) if sample_weight is None else checked_weights(sample_weight, n)
+    if sample_weight is not None and np.count_nonzero(weights) < 2:
+        raise ValueError("`sample_weight` must be positive for two rows or more.")
+
+    params = [{"degree": d, "alpha": a} for d, a in product(degrees, alphas)]
+    candidates = [
+        Candidate(LeastSquaresRoute, (Powers(d),) if max(degrees) > 1 else (), a, intercept)
+        for d, a in product(degrees, alphas)
+    ]
+    width = Powers(max(degrees)).width(X.shape[1] if X.ndim == 2 else 1)
+    backend = choose_backend(
+        device, home, PRODUCT_COST * n * width * (width + len(params)), 16 * n * width
+    )
+    runner, xp = make_runner(backend, n_jobs, progress), backend.xp
+    with (
+        backend.activate(),
+        closing(Progress(n * len(params), "leave-one-out", runner.progress)) as bar,
+    ):
+        X, targets = move(X, backend), xp.reshape(as_float64(y, backend), (n, -1))
+        require_finite(X, "`X`", backend)
+        require_finite(targets, "`y`", backend)
+        column = None if sample_weight is None else backend.from_host(weights[:, None])
+        table = Table(runner, X if X.ndim == 2 else X[:, None], targets, weights=column)
+
+        sums = np.empty((3, len(params)))
+        for numbers, route in group_into_routes(dict(enumerate(candidates)), table, folds):
+            errors = _Errors(route, bar)
+            sums[:, numbers] = errors.sums()
+        mse, standard_error = _mean_and_error(sums, np.broadcast_to(weights, n))
+        best = int(np.argmin(mse))
+        if len(params) > 1:
+            errors = _Errors(
+                LeastSquaresRoute(table, folds, [candidates[best]]), Progress(0, "", False)
+            )
+        by_row = [
+            errors.leverage,
+            *(xp.reshape(a, y.shape) for a in (targets - errors.predictions, errors.predictions)),
+        ]
+        leverage, residuals, predictions = (move(array, home) for array in by_row)
+
+    pick = slice(None) if np.ndim(alpha) or np.ndim(degree) else 0
+    mse, standard_error = (home.from_host(values)[pick] for values in (mse, standard_error))
+    return LoocvResult(
+        params, mse, standard_error, params[best], leverage, residuals, predictions, backend.name
+    )
+
+
+def _mean_and_error(sums: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    total, count = weights.sum(), np.count_nonzero(weights)
+    mean = sums[0] / total
+    spread = np.maximum(sums[2] - 2 * mean * sums[1] + mean * mean * np.square(weights).sum(), 0)
+    return mean, np.sqrt(spread * count / (count - 1)) / total
+
+
+def _listed(value: Any, name: str, check: Callable[[Any], Any]) -> list[Any]:
+    values = list(value) if np.ndim(value) == 1 else [value]
+    if not values:
+        raise ValueError(f"`{name}` is empty. Give at least one value.")
+    return [check(one) for one in values]
+
+
+def _penalty(value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+        raise ValueError(f"`alpha` must be finite and at least 0, not {value!r}.")
+    return float(value)
+
+
+def _degree(value: Any) -> int:
+    return whole_number(value, "degree", 1)

@@ -1,0 +1,199 @@
+"""Exact nearest neighbours, with no array of all distances.
+
+A matrix product gives lower bounds; only rows that pass them get their distance computed from the
+differences. So neither an offset nor the product's rounding can change a neighbour.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Rows
+from .._backend.kernel import Kernel, u64
+from .._linalg.blocks import block_rows, for_blocks
+from .._linalg.features import EPSILON, Features
+
+#: Squared distances this close are a tie, which the earlier training row wins.
+TIE = 1e-10
+# Queries of one team.
+_TILE = 256
+
+
+def _offer(
+    query: int,
+    point: int,
+    queries: Array,
+    points: Array,
+    position: Any,
+    distances: Array,
+    nearest: Array,
+) -> None:
+    """Insert a point into a query's sorted neighbours, if it belongs there."""
+    distance = 0.0
+    for column in range(queries.shape[1]):
+        gap = queries[query, column] - points[point, column]
+        distance += gap * gap
+    slot = distances.shape[1]
+    while slot > 0:
+        rival = distances[query, slot - 1]
+        is_tied = distance <= rival * (1 + TIE) and position < nearest[query, slot - 1]
+        if not (distance < rival * (1 - TIE) or is_tied):
+            break
+        if slot < distances.shape[1]:
+            distances[query, slot] = rival
+            nearest[query, slot] = nearest[query, slot - 1]
+        slot -= 1
+    if slot < distances.shape[1]:
+        distances[query, slot] = distance
+        nearest[query, slot] = position
+
+
+def _keep_nearest(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    bounds: Array,
+    queries: Array,
+    points: Array,
+    positions: Array,
+    own_positions: Array,
+    distances: Array,
+    nearest: Array,
+) -> None:
+    """Offer each point to each query of a tile; scratch holds the distances to beat."""
+    first = item * _TILE
+    count = min(_TILE, queries.shape[0] - first)
+    last = distances.shape[1] - 1
+    for place in range(lane, count, width):
+        scratch[place] = distances[first + place, last] * (1 + TIE)
+    for point in range(bounds.shape[0]):
+        row = bounds[point]
+        passes = 0
+        for place in range(lane, count, width):  # no branch, so that a CPU runs it on vectors
+            passes += row[u64(first + place)] <= scratch[u64(place)]
+        if passes > 0:
+            for place in range(lane, count, width):
+                if row[u64(first + place)] <= scratch[u64(place)]:  # noqa: SIM102
+                    if positions[point] != own_positions[first + place]:
+                        _offer(
+                            first + place,
+                            point,
+                            queries,
+                            points,
+                            positions[point],
+                            distances,
+                            nearest,
+                        )
+                        scratch[place] = distances[first + place, last] * (1 + TIE)
+
+
+_KEEP_NEAREST = Kernel(_keep_nearest, _TILE)
+
+
+@dataclass
+class Neighbours:
+    """(queries, k) positions in the training set, and squared distances, nearest first."""
+
+    positions: Array
+    distances: Array
+
+
+class NeighbourSearch:
+    """Training rows sorted along their widest feature, so that far blocks can be skipped."""
+
+    def __init__(self, features: Features, train: Rows) -> None:
+        self._features, self._backend = features, features.runner.backend
+        backend, xp = self._backend, self._backend.xp
+        spaced = features(np.asarray(train[:: -(-len(train) // 256)]))
+        self._axis = int(xp.argmax(xp.std(spaced, axis=0)))
+        keys = self._keys(train)
+        order = np.argsort(keys)
+        self._sorted_keys, self._positions = keys[order], backend.from_host(order)
+        self._points = backend.empty((len(train), features.width))
+
+        def store(places: range, rows: Rows) -> None:
+            self._points[places.start : places.stop, :] = features(rows)
+
+        for_blocks(
+            features.runner, np.asarray(train)[order], block_rows(backend, features.width), store
+        )
+
+    def _keys(self, rows: Rows) -> np.ndarray:
+        backend, keys = self._backend, self._backend.empty(len(rows))
+
+        def store(places: range, some: Rows) -> None:
+            block = self._features(some)
+            # NaN marks a row whose squared distances would overflow.
+            largest = backend.xp.max(backend.xp.abs(block), axis=1)
+            keys[places.start : places.stop] = backend.xp.where(
+                largest < 1e150, block[:, self._axis], np.nan
+            )
+
+        for_blocks(self._features.runner, rows, block_rows(backend, self._features.width), store)
+        result = backend.to_host(keys)
+        if np.isnan(result).any():
+            raise ValueError("The squared distances between rows of `X` overflow. Rescale it.")
+        return result
+
+    def find(self, rows: Rows, k: int, *, skip_self: bool = False) -> Neighbours:
+        """With ``skip_self``, row i is training row i, and not its own neighbour."""
+        backend, xp = self._backend, self._backend.xp
+        keys, rows = self._keys(rows), np.asarray(rows)
+        order = np.argsort(keys)
+        found = Neighbours(backend.zeros((len(rows), k), "int64"), backend.zeros((len(rows), k)))
+        side = max(_TILE, int(backend.batch_size(1e-3, 16) ** 0.5) // _TILE * _TILE)
+
+        def search(start: int, stop: int) -> None:
+            some = order[start:stop]
+            own = backend.from_host(rows[some] if skip_self else np.full(len(some), -1))
+            part = Neighbours(found.positions[start:stop, :], found.distances[start:stop, :])
+            part.distances[...] = np.inf
+            self._search(self._features(rows[some]), keys[some], own, part, 2 * side)
+
+        self._features.runner.run(search, len(rows), side)
+        undo = backend.from_host(np.argsort(order))
+        return Neighbours(
+            xp.take(found.positions, undo, axis=0), xp.take(found.distances, undo, axis=0)
+        )
+
+    def _search(
+        self, queries: Array, keys: np.ndarray, own: Array, found: Neighbours, step: int
+    ) -> None:
+        backend, xp = self._backend, self._backend.xp
+        centre = queries[len(keys) // 2, :]
+        margin = 1 - 8 * EPSILON * (queries.shape[1] + 4)
+
+        def extended(block: Array, factor: float, norm_first: bool) -> Array:
+            """Return rows whose products are squared distances, less their rounding error."""
+            block = block - centre
+            norms = margin * xp.vecdot(block, block)[:, None]
+            ends = [norms, xp.ones_like(norms)]
+            return xp.concat([factor * block, *(ends if norm_first else ends[::-1])], axis=1)
+
+        right = extended(queries, -2.0, norm_first=False).mT
+        starts = np.arange(0, len(self._sorted_keys), step)
+        stops = np.minimum(starts + step, len(self._sorted_keys))
+        gaps = np.maximum(
+            self._sorted_keys[starts] - keys[-1], keys[0] - self._sorted_keys[stops - 1]
+        )
+        reach = np.inf
+        for visit, block in enumerate(np.argsort(gaps, kind="stable")):
+            if gaps[block] > reach:
+                break
+            span = slice(int(starts[block]), int(stops[block]))
+            points = self._points[span, :]
+            bounds = extended(points, 1.0, norm_first=True) @ right
+            arguments = (
+                bounds,
+                queries,
+                points,
+                self._positions[span],
+                own,
+                found.distances,
+                found.positions,
+            )
+            backend.launch(_KEEP_NEAREST, -(-len(keys) // _TILE), *arguments, lanes=_TILE)
+            if visit & (visit + 1) == 0:  # ever more seldom, since it waits for the device
+                reach = float(xp.max(found.distances[:, -1])) ** 0.5 * (1 + TIE)

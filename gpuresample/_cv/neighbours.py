@@ -1,0 +1,77 @@
+"""The route of KNeighborsClassifier and KNeighborsRegressor: one search serves every k."""
+
+from functools import partial
+
+import numpy as np
+
+from .._backend import Array, Rows
+from .._linalg.blocks import split
+from .._linalg.features import Scale
+from .neighbour_search import NeighbourSearch
+from .route import MISSING_CLASS, Route, Sink
+
+_VOTE_BYTES = 8 << 20
+
+
+class NeighboursRoute(Route):
+    name = "nearest neighbours"
+
+    def _working_bytes(self) -> int:
+        return 8 * self.folds.n * self.width
+
+    def run(self, sink: Sink) -> None:
+        table, folds, everyone = self.table, self.folds, slice(0, len(self.candidates))
+        if self.strengths[-1] > folds.smallest_train:
+            raise ValueError(
+                f"`n_neighbors` is {self.strengths[-1]:.0f}, but a training set has only "
+                f"{folds.smallest_train} rows. Lower it, or use more folds."
+            )
+        codes = self.backend.to_host(table.y)[:, 0] if table.n_classes else None
+        is_scaled = any(isinstance(step, Scale) for step in self.steps)
+        if folds.is_leave_one_out and not is_scaled and not sink.needs_models:
+            rows = range(folds.n)
+            if codes is not None and np.bincount(codes).min() == 1:
+                sink.warn(MISSING_CLASS, RuntimeWarning)
+            search = NeighbourSearch(table.features(self.steps, rows), rows)
+            cells = (
+                len(self.candidates) * (table.n_classes or table.y.shape[1]) + self.strengths[-1]
+            )
+            step = max(self.backend.batch_size(1, 32 * cells), int(_VOTE_BYTES / (8 * cells)), 512)
+            for some in split(rows, step):
+                assert isinstance(some, range)
+                sink.put_rows(everyone, some, self._predict(search, table.y, some, skip_self=True))
+            return
+        for fold in range(len(folds)):
+            train = folds.train(fold)
+            if codes is not None and not np.bincount(codes[train], minlength=table.n_classes).all():
+                sink.warn(MISSING_CLASS, RuntimeWarning)
+            search = NeighbourSearch(table.features(self.steps, train), train)
+            targets = self.backend.take_rows(table.y, train)
+            sink.put_fold(everyone, fold, partial(self._predict, search, targets))
+            del search  # before the next one is built
+
+    def _predict(
+        self, search: NeighbourSearch, targets: Array, rows: Rows, skip_self: bool = False
+    ) -> Array:
+        backend, xp, n_classes = self.backend, self.backend.xp, self.table.n_classes
+        found = search.find(rows, int(self.strengths[-1]), skip_self=skip_self)
+        weights = xp.ones_like(found.distances)
+        if self.candidates[0].weigh_by_distance:
+            # As in scikit-learn, neighbours at distance zero share all the weight.
+            is_zero = xp.astype(found.distances == 0, xp.float64)
+            weights = xp.where(found.distances[:, :1] == 0, is_zero, 1 / xp.sqrt(found.distances))
+
+        classes = backend.arange(0, n_classes)
+        out = backend.empty((len(self.candidates), len(rows), n_classes or targets.shape[1]))
+        votes, total, counted = backend.zeros(out.shape[1:]), backend.zeros((len(rows), 1)), 0
+        for place, k in enumerate(self.strengths):
+            for rank in range(counted, int(k)):
+                values = xp.take(targets, found.positions[:, rank], axis=0)
+                weight = weights[:, rank : rank + 1]
+                votes += weight * (
+                    xp.astype(values == classes, xp.float64) if n_classes else values
+                )
+                total += weight
+            counted = int(k)
+            out[place, ...] = votes / total
+        return out

@@ -1,0 +1,104 @@
+"""Sort candidates into exact routes and refits, and bring the data to the routes' device."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from .._backend import choose_backend, home_of, move
+from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite
+from .._inputs.labels import encode_classes
+from .._inputs.options import make_runner
+from .._linalg.features import width_after
+from .logistic import MAX_PARAMETERS, LogisticRoute
+from .neighbours import NeighboursRoute
+from .recognise import NoRouteError, recognise, weight_key
+from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
+from .task import Task
+
+
+@dataclass
+class Plan:
+    routes: list[tuple[list[int], Route]] = field(default_factory=list)
+    #: Why each remaining candidate is refitted.
+    refits: dict[int, str] = field(default_factory=dict)
+
+    def describe(self) -> str:
+        names = [route.name for _, route in self.routes]
+        return "; ".join(dict.fromkeys(names + [f"refit: {why}" for why in self.refits.values()]))
+
+
+def make_plan(task: Task, estimators: list[Any], obstacles: list[str | None]) -> Plan:
+    """``obstacles`` gives, for each estimator, any other reason to refit it."""
+    plan = Plan()
+    # Classifiers and regressors read y differently.
+    kinds: dict[bool, dict[int, Candidate]] = {}
+    for number, (estimator, obstacle) in enumerate(zip(estimators, obstacles, strict=True)):
+        try:
+            candidate = recognise(estimator)
+            _require_known_params(task, estimator, candidate, obstacle)
+            kinds.setdefault(is_classifier(estimator), {})[number] = candidate
+        except NoRouteError as reason:
+            plan.refits[number] = str(reason)
+
+    for is_for_classes, candidates in kinds.items():
+        try:
+            table = _table(task, list(candidates.values()), is_for_classes)
+        except NoRouteError as reason:
+            plan.refits |= dict.fromkeys(candidates, str(reason))
+            continue
+        for number, candidate in list(candidates.items()):
+            size = (table.n_classes - 1) * min(candidate.width(table), task.n)
+            if candidate.route is LogisticRoute and size > MAX_PARAMETERS:
+                LogisticRoute(table, task.folds, [candidate])  # refuses what no solver could hold
+                plan.refits[number] = f"more than {MAX_PARAMETERS:,} logistic coefficients"
+                del candidates[number]
+        with table.runner.backend.activate():
+            plan.routes += group_into_routes(candidates, table, task.folds)
+    return plan
+
+
+def _require_known_params(
+    task: Task, estimator: Any, candidate: Candidate, obstacle: str | None
+) -> None:
+    known = set() if candidate.route is NeighboursRoute else {weight_key(estimator)}
+    for name in task.fit_params.keys() - known:
+        raise NoRouteError(f"no exact route for the fit parameter {name!r}")
+    if obstacle:
+        raise NoRouteError(obstacle)
+
+
+def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Table:
+    if task.y is None:
+        raise ValueError("`y` is None, but the estimator needs a target.")
+    if hasattr(task.X, "toarray") or hasattr(task.y, "toarray"):
+        raise NoRouteError("the data are sparse")
+    if is_for_classes and np.ndim(task.y) != 1:
+        raise NoRouteError("y has several columns of labels")
+    X = real_array(task.X, "`X`")
+    if X.ndim != 2 or X.shape[1] == 0:
+        raise ValueError(f"`X` must have rows and columns, not shape {tuple(X.shape)}. Reshape it.")
+
+    n, options = task.n, task.options
+    width = max(width_after(candidate.steps, X.shape[1]) for candidate in candidates)
+    factors = {NeighboursRoute: n, LogisticRoute: 20 * len(task.folds) * len(candidates)}
+    cost = PRODUCT_COST * n * width * max(factors.get(c.route, width) for c in candidates)
+    backend = choose_backend(options.device, task.home, cost, 16 * n * width)
+    with (source := home_of([X])).activate():
+        require_finite(X, "`X`", source)
+    with backend.activate():
+        weights = None
+        for value in task.fit_params.values():
+            weights = backend.from_host(checked_weights(value, n)[:, None])
+        classes = None
+        if is_for_classes:
+            classes, codes = encode_classes(task.y)
+            if len(classes) < 2:
+                raise ValueError(f"`y` has only one class, {classes[0]}. A classifier needs two.")
+            y = backend.from_host(codes[:, None])
+        else:
+            y = backend.xp.reshape(as_float64(real_array(task.y, "`y`"), backend), (n, -1))
+            require_finite(y, "`y`", backend)
+        runner = make_runner(backend, options.n_jobs, options.progress)
+        return Table(runner, move(X, backend), y, classes, weights, np.ndim(task.y) > 1)

@@ -1,0 +1,292 @@
+"""`GridSearchCV`."""
+
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import get_config, model_selection
+from sklearn.base import clone
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import check_scoring
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from .._backend import home_of, use_device
+from .evaluate import evaluate
+from .held_out import HeldOut
+from .planning import Plan
+from .refit import data_for
+from .results import results_table, simplest_within_one_error
+from .score_sheet import ScoreSheet
+from .scoring import Scorer, named_scorings
+from .task import Options, Task, like_input, on_host, takes_device_arrays
+
+
+def _for_any_device(name: str) -> Any:
+    """Wrap a method of the best estimator, which may be one that runs only on the host."""
+
+    def method(self: "GridSearchCV", X: Any) -> Any:
+        result = getattr(super(GridSearchCV, self), name)(self._for_best_estimator(X))
+        return like_input(result, home_of([X]))
+
+    method.__name__, method.__doc__ = name, f"Call ``{name}`` on the best estimator."
+    return available_if(lambda self: hasattr(super(GridSearchCV, self), name))(method)
+
+
+class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
+    """scikit-learn's grid search, in which folds and candidates share their work.
+
+    The routes are those of `cross_val_score`. A grid over ``alpha``, ``C``, ``degree`` or
+    ``n_neighbors`` costs little more than one of its candidates.
+
+    Parameters
+    ----------
+    estimator, param_grid, scoring, cv, refit, return_train_score
+        As in scikit-learn.
+    error_score, verbose, pre_dispatch
+        As in scikit-learn.
+    complexity : callable, optional
+        ``complexity(params)`` orders candidates from simple to flexible, for ``one_se_params_``.
+    device, n_jobs, progress
+        As for `cross_val_score`.
+
+    Attributes
+    ----------
+    cv_results_ : dict
+        scikit-learn's, with ``sem_test_score`` (the standard error over the folds of each repeat,
+        averaged) and ``pooled_test_score`` (of all held-out predictions together).
+    route_ : str
+        The exact route that ran, or why candidates were refitted.
+    best_estimator_, best_params_, best_score_, best_index_, scorer_, n_splits_, refit_time_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> search = gr.GridSearchCV(Ridge(), {"alpha": [0.001, 0.01, 0.1, 0.3, 1]}, cv=10)
+    >>> search = search.fit(*load_diabetes(return_X_y=True))
+    >>> search.best_params_, search.one_se_params_, search.route_
+    ({'alpha': 0.001}, {'alpha': 0.3}, 'least squares')
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **model_selection.GridSearchCV._parameter_constraints,
+        "complexity": [callable, None],
+        "device": [str, None],
+        "progress": ["boolean", None],
+    }
+    _takes_device_arrays = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        scoring: Any = None,
+        cv: Any = None,
+        refit: Any = True,
+        return_train_score: bool = False,
+        complexity: Callable[[dict[str, Any]], Any] | None = None,
+        error_score: Any = np.nan,
+        verbose: int = 0,
+        pre_dispatch: Any = "2*n_jobs",
+        device: str | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        super().__init__(
+            estimator,
+            param_grid,
+            scoring=scoring,
+            cv=cv,
+            refit=refit,
+            return_train_score=return_train_score,
+            error_score=error_score,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            n_jobs=n_jobs,
+        )
+        self.complexity = complexity
+        self.device = device
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> "GridSearchCV":
+        """Score every candidate, and fit the best to all rows. ``params`` may hold ``groups``."""
+        self._validate_params()
+        scorings = named_scorings(self.scoring)
+        is_multimetric = not (
+            self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)
+        )
+        if is_multimetric:
+            check_scoring(self.estimator, self.scoring)
+            self._check_refit_for_multimetric(scorings)
+        scorers = {
+            name: check_scoring(self.estimator, scoring) for name, scoring in scorings.items()
+        }
+        options = Options(
+            self.device,
+            self.n_jobs,
+            self.progress,
+            self.verbose,
+            self.pre_dispatch,
+            self.error_score,
+            self.return_train_score,
+        )
+        task = Task(self.estimator, X, y, self.cv, params, scorers, options)
+        _weigh_scores(task, scorers)
+        candidates = list(model_selection.ParameterGrid(self.param_grid))
+        if not candidates:
+            raise ValueError("`param_grid` has no candidates.")
+        estimators = [clone(self.estimator).set_params(**clone(p, safe=False)) for p in candidates]
+
+        sheet, plan = evaluate(task, estimators, scorings, pool=True)
+        if callable(self.scoring) and "score" not in sheet.test:  # it returned a dict of scores
+            is_multimetric = True
+            self._check_refit_for_multimetric(sheet.test)
+        ranked_by = {name: self._ranking_scores(task, sheet, name, scorings) for name in sheet.test}
+        results = results_table(sheet, candidates, ranked_by, task.folds.n_repeats)
+
+        # Attributes are set only once nothing can fail, so that an earlier fit stays whole.
+        fitted: dict[str, Any] = {
+            "cv_results_": results,
+            "route_": plan.describe(),
+            "n_splits_": len(task.folds),
+            "multimetric_": is_multimetric,
+            "scorer_": scorers["score"]
+            if scorers.keys() == {"score"} and not isinstance(self.scoring, dict)
+            else scorers,
+        }
+        if self.refit or not is_multimetric:
+            fitted |= self._choose(results, ranked_by, self.refit if is_multimetric else "score")
+        if self.refit:
+            started, best = time.perf_counter(), fitted["best_index_"]
+            fitted["best_estimator_"] = model = _fit_to_all_rows(task, plan, best, estimators[best])
+            fitted["refit_time_"] = time.perf_counter() - started
+            if hasattr(model, "feature_names_in_"):
+                fitted["feature_names_in_"] = model.feature_names_in_
+        task.give_warnings()
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.__dict__.update(fitted)
+        return self
+
+    def _ranking_scores(
+        self, task: Task, sheet: ScoreSheet, name: str, scorings: dict[str, Any]
+    ) -> np.ndarray:
+        means = sheet.test[name].mean(axis=1)
+        is_undefined = np.isnan(means)
+        is_undefined[[candidate for candidate, _ in sheet.failures]] = False
+        if not is_undefined.any():
+            return means
+        metric = Scorer.make(scorings[name], self.estimator).metric_name if name in scorings else ""
+        if metric == "roc_auc_score":
+            raise ValueError(
+                "AUC is undefined on some test set, and its pooled value is biased. Use stratified "
+                "folds that have every class in each test set, such as `StratifiedKFold`; for "
+                'more than two classes, score by "roc_auc_ovr".'
+            )
+        if metric == "r2_score":
+            task.drop_warnings(UndefinedMetricWarning)
+            return sheet.pooled[name]
+        task.warn(f"Some test scores are NaN, so their candidates rank last: {means}", UserWarning)
+        return means
+
+    def _choose(
+        self, results: dict[str, Any], ranked_by: dict[str, np.ndarray], metric: Any
+    ) -> dict[str, Any]:
+        best = self._select_best_index(self.refit, metric, results)
+        chosen = {
+            "best_index_": best,
+            "best_params_": results["params"][best],
+            "one_se_index_": None,
+        }
+        if not callable(self.refit):
+            chosen["best_score_"] = ranked_by[metric][best]
+        if not callable(metric):
+            errors = results[f"sem_test_{metric}"]
+            chosen["one_se_index_"] = simplest_within_one_error(
+                results["params"], ranked_by[metric], errors, self.complexity
+            )
+        return chosen
+
+    predict = _for_any_device("predict")
+    predict_proba = _for_any_device("predict_proba")
+    predict_log_proba = _for_any_device("predict_log_proba")
+    decision_function = _for_any_device("decision_function")
+
+    def score(self, X: Any, y: Any = None, **params: Any) -> float:
+        """Score the best estimator by ``scoring``."""
+        return super().score(on_host(X), on_host(y), **params)
+
+    def _for_best_estimator(self, X: Any) -> Any:
+        return X if takes_device_arrays(getattr(self, "best_estimator_", None)) else on_host(X)
+
+    @property
+    def one_se_params_(self) -> dict[str, Any]:
+        """The simplest candidate whose score is within one standard error of the best.
+
+        Simpler means a lower ``degree`` or ``C``, or a higher ``alpha`` or ``n_neighbors``, unless
+        ``complexity`` is given.
+        """
+        check_is_fitted(self)
+        if getattr(self, "one_se_index_", None) is None:
+            raise AttributeError(
+                "`one_se_params_` needs one score to rank by, and to know which candidates are "
+                "simpler. Pass `complexity`, a function of a candidate's parameters."
+            )
+        return self.cv_results_["params"][self.one_se_index_]
+
+    def to_frame(self) -> Any:
+        """Return ``cv_results_`` as a pandas DataFrame, without the columns of single splits."""
+        import pandas as pd
+
+        check_is_fitted(self)
+        results = self.cv_results_
+        return pd.DataFrame(
+            {k: v for k, v in results.items() if not k.startswith("split") and k != "params"}
+        )
+
+
+def _weigh_scores(task: Task, scorers: dict[str, Any]) -> None:
+    """Without metadata routing, scikit-learn's search passes ``sample_weight`` to scorers too."""
+    if get_config()["enable_metadata_routing"] or "sample_weight" not in task.fit_params:
+        return
+    for name, scorer in scorers.items():
+        if hasattr(scorer, "_accept_sample_weight"):
+            accepts = scorer._accept_sample_weight()
+        else:
+            accepts = "sample_weight" in inspect.signature(scorer).parameters
+        if accepts:
+            task.score_params[name] = {"sample_weight": task.fit_params["sample_weight"]}
+        else:
+            task.warn(
+                f"The scorer {scorer} takes no `sample_weight`, so it is unweighted.", UserWarning
+            )
+
+
+def _fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
+    """Fit by the route that scored the candidate, so that the model is the one that was scored."""
+    for numbers, route in plan.routes:
+        if best in numbers:
+            with (
+                route.backend.activate(),
+                route.table.runner.linear_algebra(route.width),
+                np.errstate(all="ignore"),
+            ):
+                alone = type(route)(
+                    route.table, task.folds, [route.candidates[numbers.index(best)]]
+                )
+                if (
+                    model := alone.fitted(estimator, on_host(task.X), HeldOut(task, alone, []))
+                ) is not None:
+                    return model
+    device = task.options.device
+    with nullcontext() if device is None else use_device(device):
+        estimator.fit(
+            data_for(task, [estimator]), *([] if task.y is None else [task.y]), **task.fit_params
+        )
+    return estimator

@@ -1,0 +1,118 @@
+"""One call's data, folds and options, checked."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import is_classifier
+from sklearn.model_selection import LeaveOneOut, check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from .._backend import Backend, choose_backend, home_of, host, is_on_gpu, move
+from .._inputs.arrays import require_length
+from .._inputs.options import make_runner
+from .folds import Folds
+
+
+def on_host(value: Any) -> Any:
+    return move(value, host) if is_on_gpu(value) else value
+
+
+def like_input(result: Any, home: Backend) -> Any:
+    """Move an array of numbers to where the input lay. Labels and frames stay on the host."""
+    is_numeric = isinstance(result, np.ndarray) and result.dtype.kind in "biuf"
+    return move(result, home) if is_numeric or is_on_gpu(result) else result
+
+
+def takes_device_arrays(estimator: Any) -> bool:
+    return getattr(estimator, "_takes_device_arrays", False)
+
+
+@dataclass
+class Options:
+    device: str | None = None
+    n_jobs: int | None = None
+    progress: bool | None = None
+    verbose: int = 0
+    pre_dispatch: Any = "2*n_jobs"
+    error_score: Any = "raise"
+    train_scores: bool = False
+
+
+class Task:
+    """``scorers`` are scikit-learn's, by name; they matter only if metadata routing is on."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        cv: Any,
+        params: dict[str, Any],
+        scorers: dict[str, Any],
+        options: Options,
+    ) -> None:
+        if not hasattr(estimator, "fit") or isinstance(estimator, type):
+            raise TypeError(
+                f"`estimator` must be an instance with a `fit` method, not {estimator!r}."
+            )
+        if options.error_score != "raise" and isinstance(options.error_score, str | None):
+            raise ValueError(
+                f'`error_score` must be "raise" or a number, not {options.error_score!r}.'
+            )
+        self.X, self.y, self.options = X, on_host(y), options
+        self.home: Backend = home_of([X, y])
+        make_runner(
+            choose_backend(options.device, self.home, 0, 0), options.n_jobs, options.progress
+        )
+        self.n = X.shape[0] if hasattr(X, "shape") else len(X)
+        if y is not None:
+            require_length(self.y, "`y`", self.n)
+        self.splitter = check_cv(cv, self.y, classifier=is_classifier(estimator))
+
+        params = {name: on_host(value) for name, value in params.items() if value is not None}
+        split_params = self._route(estimator, scorers, params)
+        if "groups" in split_params:
+            require_length(split_params["groups"], "`groups`", self.n)
+        if type(self.splitter) is LeaveOneOut:
+            self.folds = Folds.leave_one_out(self.n)
+        else:
+            # A splitter needs only the length of an array that is on a GPU.
+            rows = range(self.n) if is_on_gpu(X) else X
+            self.folds = Folds.from_pairs(self.n, self.splitter.split(rows, self.y, **split_params))
+        self._warnings: dict[str, type[Warning]] = {}
+
+    def _route(self, estimator: Any, scorers: dict[str, Any], params: dict[str, Any]) -> Any:
+        """Set who gets which parameters, and return the splitter's."""
+        self.score_params: dict[str, Any] = {name: {} for name in scorers}
+        if not get_config()["enable_metadata_routing"]:
+            self.fit_params = {name: value for name, value in params.items() if name != "groups"}
+            return {name: value for name, value in params.items() if name == "groups"}
+        router = MetadataRouter(owner="cross-validation")
+        consumers = [("estimator", estimator, "fit"), ("splitter", self.splitter, "split")]
+        consumers += [(f"scorer_{name}", scorer, "score") for name, scorer in scorers.items()]
+        for name, consumer, method in consumers:
+            router.add(
+                **{name: consumer}, method_mapping=MethodMapping().add(caller="fit", callee=method)
+            )
+        routed = process_routing(router, "fit", **params)
+        self.fit_params = dict(routed["estimator"]["fit"])
+        self.score_params = {name: dict(routed[f"scorer_{name}"]["score"]) for name in scorers}
+        return routed["splitter"]["split"]
+
+    def warn(self, message: str, category: type[Warning]) -> None:
+        """Note a warning, which `give_warnings` gives once however many folds repeat it."""
+        self._warnings[message] = category
+
+    def drop_warnings(self, category: type[Warning]) -> None:
+        self._warnings = {
+            text: kind for text, kind in self._warnings.items() if kind is not category
+        }
+
+    def give_warnings(self) -> None:
+        """Warn in the name of whoever called this method's caller."""
+        for message, category in self._warnings.items():
+            warnings.warn(message, category, stacklevel=3)
+        self._warnings.clear()

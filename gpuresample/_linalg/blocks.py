@@ -1,0 +1,58 @@
+"""Passes over rows in cache-sized blocks, so that no pass copies the data."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from .._backend import Backend, Rows
+from .._runtime import Runner
+
+# Partial results of one pass. Their number fixes the order of a sum, so it is not the threads'.
+_PARTS = 16
+# Fewer rows starve a matrix product, however wide they are.
+_MIN_ROWS = 256
+# Fewer blocks do not repay a thread.
+_THREADED_BLOCKS = 4
+
+
+def block_rows(backend: Backend, cells_per_row: int) -> int:
+    return max(_MIN_ROWS, backend.batch_size(1, 8 * cells_per_row))
+
+
+def split(rows: Rows, step: int) -> list[Rows]:
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def for_blocks(runner: Runner, rows: Rows, step: int, work: Callable[[range, Rows], None]) -> None:
+    """Call ``work(places, rows[places])`` on each block."""
+
+    def call(places: Any) -> None:
+        work(places, rows[places.start : places.stop])
+
+    runner.map(call, split(range(len(rows)), step), batch=1 if len(rows) > 3 * step else 3)
+
+
+def reduce_blocks(
+    runner: Runner,
+    row_sets: Sequence[Rows],
+    step: int,
+    compute: Callable[[Rows], Any],
+    merge: Callable[[Any, Any], Any] = operator.add,
+) -> list[Any]:
+    """Return, for each non-empty set of rows, the merged values of its blocks."""
+    parts = []
+    for number, rows in enumerate(row_sets):
+        blocks = split(rows, step)
+        size = -(-len(blocks) // -(-_PARTS // len(row_sets)))
+        parts += [(number, blocks[first : first + size]) for first in range(0, len(blocks), size)]
+    is_small = sum(map(len, row_sets)) < _THREADED_BLOCKS * step
+    values = runner.map(
+        lambda part: reduce(merge, map(compute, part[1])),
+        parts,
+        batch=len(parts) if is_small else 1,
+    )
+    merged: list[Any] = [None] * len(row_sets)
+    for (number, _), value in zip(parts, values, strict=True):
+        merged[number] = value if merged[number] is None else merge(merged[number], value)
+    return merged

@@ -1,0 +1,240 @@
+"""Least squares and ridge for several training sets and penalties, from one factorisation each.
+
+Cross-products serve where they are well conditioned, and a QR root where they are not. Without a
+penalty, dependent columns get the solution of least norm.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._backend import Rows
+from .design import Design
+from .features import EPSILON
+
+# The most by which a shortcut may magnify rounding errors.
+_MAGNIFICATION = 1e5
+
+
+@dataclass
+class Basis:
+    """Directions in which the fit at ``alpha`` is a projection, and other penalties only shrink.
+
+    With scatter S and penalty P, ``W' (S + alpha P) W = I`` and ``W' P W = diag(stiffness)``.
+    Arrays have a first axis for the training sets. Directions without data are zero.
+    """
+
+    alpha: float
+    whitener: np.ndarray  # (sets, features, directions)
+    stiffness: np.ndarray  # (sets, directions)
+    projection: np.ndarray  # (sets, directions, targets)
+    feature_means: np.ndarray  # (sets, 1, features)
+    target_means: np.ndarray  # (sets, 1, targets)
+    weight: np.ndarray  # (sets,)
+    rank: np.ndarray  # (sets,)
+
+    def shrinkage(self, alphas: np.ndarray) -> np.ndarray:
+        """Return (sets, alphas, directions)."""
+        return 1 / (1 + (alphas - self.alpha)[:, None] * self.stiffness[:, None, :])
+
+    def coefficients(self, alphas: np.ndarray, lead: int) -> np.ndarray:
+        """Return (sets, alphas, targets, lead + features)."""
+        shrunk = self.shrinkage(alphas)[:, :, None, :] * self.projection.mT[:, None]
+        slopes = shrunk @ self.whitener.mT[:, None]
+        intercepts = self.target_means[..., None] - slopes @ self.feature_means.mT[:, None]
+        return np.concatenate([intercepts[..., :lead], slopes], axis=-1)
+
+    def directions(self, lead: int) -> np.ndarray:
+        """Return the first set's map from design columns to centred, whitened ones."""
+        return np.concatenate(
+            [-(self.feature_means[0] @ self.whitener[0])[:lead], self.whitener[0]]
+        )
+
+
+class Products:
+    """The cross-products of a design over several training sets.
+
+    ``standardise`` measures the penalty as if each set's features had unit variance.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        grams: np.ndarray,
+        roots: Callable[[], list[list[np.ndarray]]],
+        n_rows: int,
+        standardise: bool = False,
+    ) -> None:
+        self._design, self._list_roots, self._standardise = design, roots, standardise
+        self._tolerance = EPSILON * max(n_rows, design.width)
+        lead = design.lead
+        self.weight = grams[:, 0, 0] if lead else np.ones(len(grams))
+        self._scatter = grams[:, lead:, lead:]
+        self._squares = np.diagonal(self._scatter, axis1=1, axis2=2)
+        self._means = np.zeros_like(self._scatter[:, :1])
+        if lead:
+            self._means = grams[:, :1, 1:] / self.weight[:, None, None]
+            self._scatter = self._scatter - grams[:, 1:, :1] * self._means
+        spread = np.diagonal(self._scatter, axis1=1, axis2=2)
+        # Variation in the last bits of a constant is rounding, not data.
+        self._noise = (4 * EPSILON * design.shift[lead:]) ** 2 * self.weight[:, None]
+        self._varies = self._squares > self._noise
+        #: Sets so far from the design's shift that it cost digits. They need a design of their own.
+        self.is_far = (self._varies & (spread * _MAGNIFICATION < self._squares)).any(axis=1)
+        #: (sets, features and targets): the weight of each squared coefficient in the penalty.
+        self.penalty = np.ones_like(spread)
+        if standardise:
+            self.penalty = np.where(self._varies & (spread > 0), spread / self.weight[:, None], 1.0)
+
+    @classmethod
+    def of_rows(cls, design: Design, rows: Rows, standardise: bool = False) -> "Products":
+        return cls(
+            design, design.grams([rows]), lambda: [design.roots([rows])], len(rows), standardise
+        )
+
+    def bases(self, width: int, alphas: np.ndarray) -> Iterator[tuple[slice, Basis]]:
+        """Cover increasing alphas, for the first ``width`` features, with the fewest bases."""
+        start = 0
+        while start < len(alphas):
+            basis = self.basis(width, alphas[start])
+            extra = alphas[start:] - basis.alpha
+            if extra[-1] > 0:
+                self._diagonalise(basis)
+            # A stiffness is known only to within rounding of the largest.
+            softest, stiffest = basis.stiffness[:, :1], basis.stiffness[:, -1:]
+            is_safe = (extra * stiffest <= _MAGNIFICATION * (1 + extra * softest)).all(axis=0)
+            stop = start + int(np.cumprod(is_safe).sum())
+            yield slice(start, stop), basis
+            start = stop
+
+    def basis(self, width: int, alpha: float) -> Basis:
+        """Return a basis for this alpha alone."""
+        whitener, projection, rank = self._by_cholesky(width, alpha) or self._by_svd(width, alpha)
+        target_means = self._means[..., self._design.features.width :]
+        stiffness = np.zeros(projection.shape[:2])
+        means = self._means[..., :width]
+        return Basis(alpha, whitener, stiffness, projection, means, target_means, self.weight, rank)
+
+    def _diagonalise(self, basis: Basis) -> None:
+        penalty = self.penalty[:, : basis.whitener.shape[1], None]
+        stiffness, rotation = np.linalg.eigh(basis.whitener.mT @ (penalty * basis.whitener))
+        basis.stiffness = np.maximum(stiffness, 0)
+        basis.whitener = basis.whitener @ rotation
+        basis.projection = rotation.mT @ basis.projection
+
+    def _scales(self, width: int, alpha: float) -> np.ndarray:
+        """Return (sets, 1, features) factors that make rounding errors equal; 0 for a constant."""
+        squares = (self._squares + alpha * self.penalty)[:, None, :width]
+        varies = self._varies[:, None, :width]
+        return varies / np.sqrt(np.where(varies, squares, 1.0))
+
+    def _by_cholesky(self, width: int, alpha: float) -> tuple[np.ndarray, ...] | None:
+        scales, diagonal = self._scales(width, alpha), np.arange(width)
+        matrix = self._scatter[:, :width, :width] * scales * scales.mT
+        matrix[:, diagonal, diagonal] += alpha * self.penalty[:, :width] * scales[:, 0] ** 2 + (
+            scales[:, 0] == 0
+        )
+        try:
+            inverse = np.linalg.inv(np.linalg.cholesky(matrix))
+        except np.linalg.LinAlgError:
+            return None
+        inflation = (inverse * inverse).sum(axis=(1, 2)).max()
+        if not inflation < _MAGNIFICATION + 10 * width:
+            return None
+        whitener = scales.mT * inverse.mT
+        cross = self._scatter[:, :width, self._design.features.width :]
+        return whitener, whitener.mT @ cross, np.count_nonzero(scales, axis=(1, 2))
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        """Return (sets, columns, columns) triangular roots of the scatter."""
+        width, lead = self._design.width, self._design.lead
+        padding = np.zeros((width, width))
+        roots = [
+            np.linalg.qr(np.concatenate([*parts, padding]), "r") for parts in self._list_roots()
+        ]
+        return np.stack(roots)[:, lead:, lead:]
+
+    def _by_svd(self, width: int, alpha: float) -> tuple[np.ndarray, ...]:
+        scales, metric = self._scales(width, alpha), np.sqrt(self.penalty[:, :width, None])
+        matrix = self._root[:, :width, :width]
+        if alpha > 0:
+            matrix = np.concatenate([matrix, np.sqrt(alpha) * metric * np.eye(width)], axis=1)
+        left, values, right = np.linalg.svd(matrix * scales, full_matrices=False)
+        kept = (values > self._tolerance * np.maximum(values[:, :1], 1))[:, None, :]
+        whitener = scales.mT * right.mT * (kept / np.where(kept, values[:, None, :], 1.0))
+        targets = self._root[:, :width, self._design.features.width :]
+        projection = (left[:, :width] * kept).mT @ targets
+        rank = kept.sum(axis=(1, 2))
+        if (rank < np.count_nonzero(scales, axis=(1, 2))).any():
+            # Scaling columns changed which solution is shortest: remove its part in the null space.
+            null = (right.mT * ~kept)[..., ::-1]
+            null[np.abs(null) < self._tolerance] = 0  # rounding, which unequal scales would magnify
+            unscaled = metric * np.where(scales > 0, scales, 1.0).mT * null
+            span = np.linalg.qr(unscaled).Q * ~kept[..., ::-1]
+            whitener -= span @ (span.mT @ (metric * whitener)) / metric
+        return whitener, projection, rank
+
+
+class Wide:
+    """A design with no fewer features than rows, through the singular vectors of its rows."""
+
+    def __init__(self, design: Design, rows: Rows) -> None:
+        backend, xp, lead = design.backend, design.backend.xp, design.lead
+        block = design.block(rows)[:, lead:]
+        weights = xp.ones_like(block[:, :1])
+        if design.weights is not None:
+            weights = backend.take_rows(design.weights, rows)
+        means = weights.mT @ block / xp.sum(weights) * lead
+        block -= means
+        block *= xp.sqrt(weights)
+        matrix = block[:, : design.features.width]
+
+        squares, left = xp.linalg.eigh(matrix @ matrix.mT)
+        squares = backend.to_host(squares)[lead:]  # centring removes one dimension
+        if len(squares) and squares[0] * _MAGNIFICATION > squares[-1]:
+            self.values, left = np.sqrt(squares), left[:, lead:]
+            right = matrix.mT @ (left / backend.from_host(self.values))
+        else:
+            left, values, right = xp.linalg.svd(matrix, full_matrices=False)
+            values = backend.to_host(values)
+            rank = int((values > EPSILON * design.width * values[0]).sum())
+            self.values, left, right = values[:rank], left[:, :rank], right[:rank, :].mT
+
+        self._lead, self._right, self._left = lead, backend.to_host(right), backend.to_host(left)
+        self._weights, self._means = backend.to_host(weights), backend.to_host(means)
+        self._targets = backend.to_host(block[:, design.features.width :])
+
+    def basis(self, alpha: float) -> Basis:
+        """Return a basis that serves every alpha."""
+        stiffness, width = 1 / (self.values**2 + alpha), len(self._right)
+        projection = (self.values * np.sqrt(stiffness))[:, None] * (self._left.T @ self._targets)
+        return Basis(
+            alpha,
+            (self._right * np.sqrt(stiffness))[None],
+            stiffness[None],
+            projection[None],
+            self._means[None, :, :width],
+            self._means[None, :, width:],
+            self._weights.sum(axis=0),
+            np.array([len(self.values)]),
+        )
+
+    def leave_one_out(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return held-out residuals and leverages, for positive weights.
+
+        Residual and 1 - leverage both vanish with alpha here, so it is cancelled by hand.
+        """
+        left, components = self._left, self._left.T @ self._targets
+        inverse = 1 / (self.values**2 + alpha)[:, None]
+        residual, complement = left @ (inverse * components), left**2 @ inverse
+        # Rows that depend on others keep a part outside the singular vectors.
+        outside = 1 - self._lead * self._weights / self._weights.sum()
+        outside -= (left**2).sum(axis=1, keepdims=True)
+        depends = outside > 1e-11
+        leverage = 1 - np.where(depends, outside, 0.0) - alpha * complement
+        residual = np.where(depends, self._targets - left @ components + alpha * residual, residual)
+        complement = np.where(depends, outside + alpha * complement, complement)
+        return residual / complement / np.sqrt(self._weights), leverage
