@@ -51,8 +51,8 @@ def accuracy(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> 
 
 
 def log_loss(xp: Any, truth: Array, probabilities: Array, weights: Array | None) -> Array:
-    classes = xp.arange(probabilities.shape[-1], device=truth.device)
-    of_truth = xp.sum(xp.where(classes == truth, probabilities, 0.0), axis=-1, keepdims=True)
+    places = xp.broadcast_to(truth, (*probabilities.shape[:-1], 1))
+    of_truth = xp.take_along_axis(probabilities, places, axis=-1)
     clipped = xp.minimum(xp.maximum(of_truth, _EPSILON), 1 - _EPSILON)
     return _mean(xp, -xp.log(clipped), weights)[..., 0]
 

@@ -59,3 +59,12 @@ def test_the_main_job(capsys):
     assert float(report["estimate"]) == pytest.approx(-0.1578447, abs=1e-6)
     assert float(report["standard error"]) == pytest.approx(0.00744, rel=0.01)
     assert {"95% BCa interval", "device", "time"} <= set(report)
+
+
+def test_the_cross_validation_examples():
+    auto = runpy.run_path(str(ROOT / "docs/examples/auto_polynomials.py"))
+    assert list(auto["ten_fold"].one_se_params_.values()) == [2]
+    assert auto["table"]["LOOCV"][2] == pytest.approx(19.248213)
+    choices = runpy.run_path(str(ROOT / "docs/examples/classifier_flexibility.py"))["choices"]
+    assert 1 < choices["n_neighbors"] < 201
+    assert choices["polynomialfeatures__degree"] > 1

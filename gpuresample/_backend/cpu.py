@@ -12,6 +12,10 @@ from .kernel import Kernel
 
 _CACHE_LINE = 64
 
+# Once glibc has seen a block this large freed, it reuses smaller ones. Until then it returns each
+# batch's temporaries to the system, and the page faults cost as much as the arithmetic.
+np.empty(30 << 20, np.uint8)
+
 
 class CpuBackend(Backend):
     name = "cpu"

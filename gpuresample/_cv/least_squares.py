@@ -95,14 +95,21 @@ class LeastSquaresRoute(LinearModelRoute):
         needs_refit = xp.zeros(self.folds.n, dtype=xp.bool, device=backend.device)
 
         def emit(rows: range, _: Rows) -> None:
-            block, truth = design.block(rows), backend.take_rows(self.table.y, rows)
+            features, truth = (
+                design.shifted_features(rows),
+                backend.take_rows(self.table.y, rows).mT,
+            )
             weights = None if design.weights is None else backend.take_rows(design.weights, rows).mT
-            fits = [band.residuals_and_leverage(block, weights) for band in bands]
-            residuals, leverage = (xp.concat(parts) for parts in zip(*fits, strict=True))
+            fits = [band.residuals_and_leverage(features, truth, weights) for band in bands]
+            residuals, leverage = (
+                fits[0] if len(fits) == 1 else map(xp.concat, zip(*fits, strict=True))
+            )
             is_unsafe = xp.max(leverage, axis=0) > 1 - _MIN_COMPLEMENT
             needs_refit[rows.start : rows.stop] = is_unsafe
-            residuals /= xp.where(is_unsafe, np.nan, 1 - leverage)[:, None, :]
-            sink.put_rows(slice(0, len(self.candidates)), rows, truth - residuals.mT, leverage)
+            residuals /= (xp.where(is_unsafe, np.nan, xp.ones_like(leverage[0, :])) - leverage)[
+                :, None, :
+            ]
+            sink.put_rows(slice(0, len(self.candidates)), rows, (truth - residuals).mT, leverage)
 
         step = block_rows(backend, 2 * design.width + 2 * len(self.candidates) * design.n_targets)
         for_blocks(self.table.runner, self.all_rows, step, emit)
@@ -140,26 +147,36 @@ class _Band:
     """The fits to all rows of the penalties that share a basis, on the device."""
 
     def __init__(self, basis: Basis, alphas: np.ndarray, design: Design) -> None:
-        self._xp, self._n_inputs, to_device = (
-            design.backend.xp,
-            design.n_inputs,
-            design.backend.from_host,
-        )
+        self._design, to_device = design, design.backend.from_host
         coefficients = basis.coefficients(alphas, design.lead)[0]
         self._shape = (*coefficients.shape[:2], -1)
-        self._coefficients = to_device(coefficients.reshape(-1, coefficients.shape[-1]))
-        self._directions = to_device(basis.directions(design.lead))
-        self._shrinkage = to_device(basis.shrinkage(alphas)[0])
+        self._coefficients = to_device(-coefficients.reshape(-1, coefficients.shape[-1]))
+        self._target_shift = to_device(design.shift[design.n_inputs :, None])
+        directions, shrinkage = basis.directions(design.lead).T, basis.shrinkage(alphas)[0]
+        # One alpha's directions are triangular; in strips, most of their zeros are skipped.
+        n_strips = min(4, 1 + len(directions) // 32) if len(alphas) == 1 else 1
+        self._strips = []
+        for strip in np.array_split(np.arange(len(directions)), n_strips):
+            used = np.flatnonzero(directions[strip].any(axis=0)).max(initial=design.lead - 1) + 1
+            self._strips.append(
+                (to_device(directions[strip, :used]), to_device(shrinkage[:, strip]))
+            )
         self._intercept_leverage = float(design.lead / basis.weight[0])
 
-    def residuals_and_leverage(self, block: Array, weights: Array | None) -> tuple[Array, Array]:
+    def residuals_and_leverage(
+        self, features: Array, truth: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
         """Return (alphas, targets, rows) and (alphas, rows)."""
-        inputs = block[:, : self._directions.shape[0]]
-        fitted = self._xp.reshape(self._coefficients @ inputs.mT, self._shape)
-        whitened = inputs @ self._directions
-        whitened *= whitened
-        leverage = self._shrinkage @ whitened.mT
-        leverage += self._intercept_leverage
+        design = self._design
+        residuals = design.backend.xp.reshape(
+            design.linear_map(self._coefficients, features), self._shape
+        )
+        residuals += truth - self._target_shift
+        leverage = self._intercept_leverage
+        for directions, shrinkage in self._strips:
+            whitened = design.linear_map(directions, features)
+            whitened *= whitened
+            leverage = leverage + shrinkage @ whitened
         if weights is not None:
             leverage *= weights
-        return block[:, self._n_inputs :].mT - fitted, leverage
+        return residuals, leverage

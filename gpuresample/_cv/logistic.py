@@ -32,10 +32,20 @@ class _Path:
         self.likelihood, self.rank, self._strengths = likelihood, rank, strengths
         self._starts = np.zeros((len(strengths), likelihood.size))
         self._inverses = np.empty((len(strengths), likelihood.size, likelihood.size))
-        start = self._starts[:1]
+        unit = likelihood.penalty_hessians(Problems(penalty[None], np.array([-1])))
+        start, hessian, drift = self._starts[:1], np.zeros_like(unit), np.inf
         for place in reversed(range(len(strengths))):  # the strongest penalty is the easiest
-            problem = Problems(strengths[place] * penalty[None], np.array([-1]))
-            start, _, hessian = newton(likelihood, problem, start, _START_TOLERANCE)
+            if place + 1 < len(strengths):
+                # The last expansion says where the optimum moves, with no pass over the rows.
+                relief = (strengths[place + 1] - strengths[place]) * unit
+                hessian = hessian - relief
+                step = (inverted(hessian) @ relief @ start[..., None])[..., 0]
+                drift += (length := np.abs(step).max())
+                start = start + step / max(length, 1)
+            if drift > _START_TOLERANCE:
+                problem = Problems(strengths[place] * penalty[None], np.array([-1]))
+                start, _, hessian = newton(likelihood, problem, start, _START_TOLERANCE)
+                drift = 0.0
             self._starts[place], self._inverses[place] = start[0], inverted(hessian)[0]
 
     def solve(

@@ -92,7 +92,7 @@ class _Errors:
         errors = predictions - backend.take_rows(table.y, rows)
         errors *= errors
         losses = errors[..., 0] if errors.shape[2] == 1 else xp.mean(errors, axis=2)
-        losses = xp.where(xp.isnan(losses), 0.0, losses)
+        losses = xp.where(xp.isnan(losses[0, :]), 0.0, losses)
         weights = (
             xp.ones_like(losses[0, :])
             if table.weights is None
@@ -195,8 +195,8 @@ def loocv(
         closing(Progress(n * len(params), "leave-one-out", runner.progress)) as bar,
     ):
         X, targets = move(X, backend), xp.reshape(as_float64(y, backend), (n, -1))
-        require_finite(X, "`X`", backend)
-        require_finite(targets, "`y`", backend)
+        require_finite(X, "`X`", runner)
+        require_finite(targets, "`y`", runner)
         column = None if sample_weight is None else backend.from_host(weights[:, None])
         table = Table(runner, X if X.ndim == 2 else X[:, None], targets, weights=column)
 

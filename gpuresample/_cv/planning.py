@@ -85,9 +85,10 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
     factors = {NeighboursRoute: n, LogisticRoute: 20 * len(task.folds) * len(candidates)}
     cost = PRODUCT_COST * n * width * max(factors.get(c.route, width) for c in candidates)
     backend = choose_backend(options.device, task.home, cost, 16 * n * width)
-    with (source := home_of([X])).activate():
-        require_finite(X, "`X`", source)
+    runner = make_runner(backend, options.n_jobs, options.progress)
     with backend.activate():
+        X = move(X, backend)
+        require_finite(X, "`X`", runner)
         weights = None
         for value in task.fit_params.values():
             weights = backend.from_host(checked_weights(value, n)[:, None])
@@ -99,6 +100,5 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
             y = backend.from_host(codes[:, None])
         else:
             y = backend.xp.reshape(as_float64(real_array(task.y, "`y`"), backend), (n, -1))
-            require_finite(y, "`y`", backend)
-        runner = make_runner(backend, options.n_jobs, options.progress)
-        return Table(runner, move(X, backend), y, classes, weights, np.ndim(task.y) > 1)
+            require_finite(y, "`y`", runner)
+        return Table(runner, X, y, classes, weights, np.ndim(task.y) > 1)

@@ -33,7 +33,9 @@ def rows_of(value: Any, rows: np.ndarray, n: int) -> Any:
         with (backend := home_of([value])).activate():
             return backend.take_rows(value, rows)
     shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-    return _safe_indexing(value, rows) if tuple(shape[:1]) == (n,) else value
+    if tuple(shape[:1]) != (n,):
+        return value
+    return value[rows] if type(value) is np.ndarray else _safe_indexing(value, rows)
 
 
 def _score(scorer: Scorer, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:

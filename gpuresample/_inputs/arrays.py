@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Backend, home_of, host, is_on_gpu, move
+from .._runtime import Runner
 from .frames import as_frame, frame_values
 
 #: The evenly spaced rows that `typical_values` looks at.
@@ -81,13 +82,21 @@ def finite_range(array: Array, name: str, backend: Backend) -> tuple[np.ndarray,
     return low, high
 
 
-def require_finite(array: Array, name: str, backend: Backend) -> None:
+def require_finite(array: Array, name: str, runner: Runner) -> None:
+    backend, xp = runner.backend, runner.backend.xp
+    if not xp.isdtype(array.dtype, "real floating"):
+        return
+    sums = []
+    row_cells = max(1, array.size // max(1, array.shape[0]))
     # A sum is the quickest pass that notices; it may also overflow on finite values.
     with np.errstate(all="ignore"):
-        if backend.xp.isdtype(array.dtype, "real floating") and not np.isfinite(
-            backend.to_host(backend.xp.sum(array))
-        ):
-            finite_range(array, name, backend)
+        runner.run(
+            lambda start, stop: sums.append(xp.sum(array[start:stop, ...])),
+            array.shape[0],
+            backend.batch_size(4 * row_cells, 1e-9),
+        )
+    if not np.isfinite(backend.to_host(xp.stack(sums))).all():
+        finite_range(array, name, backend)
 
 
 def require_length(value: Any, name: str, n: int) -> None:

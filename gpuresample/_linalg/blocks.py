@@ -17,7 +17,7 @@ _THREADED_BLOCKS = 4
 
 
 def block_rows(backend: Backend, cells_per_row: int) -> int:
-    return max(_MIN_ROWS, backend.batch_size(1, 8 * cells_per_row))
+    return max(_MIN_ROWS, backend.batch_size(1, 4 * cells_per_row))
 
 
 def split(rows: Rows, step: int) -> list[Rows]:
@@ -31,6 +31,10 @@ def for_blocks(runner: Runner, rows: Rows, step: int, work: Callable[[range, Row
         work(places, rows[places.start : places.stop])
 
     runner.map(call, split(range(len(rows)), step), batch=1 if len(rows) > 3 * step else 3)
+
+
+def add_lists(first: list[Any], second: list[Any]) -> list[Any]:
+    return [a + b for a, b in zip(first, second, strict=True)]
 
 
 def reduce_blocks(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import Array, Rows
-from .._inputs.arrays import TYPICAL_ROWS, typical_values
-from .blocks import block_rows, for_blocks, reduce_blocks
+from .._inputs.arrays import TYPICAL_ROWS
+from .blocks import add_lists, block_rows, for_blocks, reduce_blocks
 from .features import Features
 
 
@@ -32,52 +32,82 @@ class Design:
         self.n_inputs = self.lead + features.width
         self.n_targets = 0 if targets is None else targets.shape[1]
         self.width = self.n_inputs + self.n_targets
-        self.step = block_rows(self.backend, 2 * self.width)
-        self._shift = self.backend.zeros((1, self.width))
+        self.step = block_rows(self.backend, self.width)
+        self.shift = np.zeros(self.width)
         if intercept:
-            self._shift[:, 1 : self.n_inputs] = features.typical(rows)
-        if intercept and targets is not None:
-            spaced = self.backend.take_rows(
-                targets, np.asarray(rows[:: -(-len(rows) // TYPICAL_ROWS)])
-            )
-            self._shift[:, self.n_inputs :] = typical_values(spaced, self.backend)
-        self.shift = self.backend.to_host(self._shift)[0]
+            spaced = np.asarray(rows[:: -(-len(rows) // TYPICAL_ROWS)])
+            columns = [features(spaced)]
+            columns += [] if targets is None else [self.backend.take_rows(targets, spaced)]
+            ordered = np.sort(np.hstack(list(map(self.backend.to_host, columns))), axis=0)
+            low, self.shift[1:], high = ordered[np.arange(1, 4) * len(ordered) // 4]
+            # Features that lie about zero already are used where they are, which saves a copy.
+            if (np.abs(self.shift[1:]) <= 2 * (high - low))[: features.width].all():
+                self.shift[: self.n_inputs] = 0
+        self.is_shifted = self.shift[: self.n_inputs].any()
+        self._shift = self.backend.from_host(self.shift)
+
+    def shifted_features(self, rows: Rows) -> Array:
+        """They may be a view of X."""
+        block = self.features(rows)
+        return block - self._shift[self.lead : self.n_inputs] if self.is_shifted else block
+
+    def _ones_and_targets(self, rows: Rows) -> Array:
+        block = self.backend.empty((len(rows), self.lead + self.n_targets))
+        block[:, : self.lead] = 1.0
+        if self.targets is not None:
+            targets = self.backend.take_rows(self.targets, rows)
+            block[:, self.lead :] = targets - self._shift[self.n_inputs :]
+        return block
 
     def block(self, rows: Rows) -> Array:
-        block = self.backend.empty((len(rows), self.width))
-        block[:, : self.lead] = 1.0
-        block[:, self.lead : self.n_inputs] = self.features(rows)
-        if self.targets is not None:
-            block[:, self.n_inputs :] = self.backend.take_rows(self.targets, rows)
-        if self.lead:
-            block -= self._shift
-        return block
+        ends = self._ones_and_targets(rows)
+        parts = [ends[:, : self.lead], self.shifted_features(rows), ends[:, self.lead :]]
+        return self.backend.xp.concat(parts, axis=1)
 
-    def weighted_block(self, rows: Rows) -> Array:
-        block = self.block(rows)
-        if self.weights is not None:
-            block *= self.backend.xp.sqrt(self.backend.take_rows(self.weights, rows))
-        return block
+    def _weighted(self, block: Array, rows: Rows) -> Array:
+        if self.weights is None:
+            return block
+        return block * self.backend.xp.sqrt(self.backend.take_rows(self.weights, rows))
+
+    def linear_map(self, matrix: Array, features: Array) -> Array:
+        """Return (k, inputs) times the transpose of [1, shifted features], without building it."""
+        product = matrix[:, self.lead :] @ features[:, : matrix.shape[1] - self.lead].mT
+        if self.lead:
+            product += matrix[:, :1]
+        return product
 
     def grams(self, row_sets: Sequence[Rows]) -> np.ndarray:
         """Return each set's weighted cross-products."""
+        xp, features = self.backend.xp, slice(self.lead, self.n_inputs)
 
-        def gram(rows: Rows) -> Array:
-            block = self.weighted_block(rows)
-            return block.mT @ block
+        def products(rows: Rows) -> list[Array]:
+            middle = self._weighted(self.shifted_features(rows), rows)
+            ends = self._weighted(self._ones_and_targets(rows), rows)
+            # A matrix product first repacks its operands, which two vectors do not repay.
+            if 0 < ends.shape[1] <= 2:
+                cross = xp.stack([ends[:, j] @ middle for j in range(ends.shape[1])])
+            else:
+                cross = ends.mT @ middle
+            return [middle.mT @ middle, cross, ends.mT @ ends]
 
-        grams = reduce_blocks(self.runner, row_sets, self.step, gram)
-        result = self.backend.to_host(self.backend.xp.stack(grams))
-        if not np.isfinite(result).all():
+        sums = reduce_blocks(self.runner, row_sets, self.step, products, add_lists)
+        middle, cross, corners = (
+            self.backend.to_host(xp.stack(p)) for p in zip(*sums, strict=True)
+        )
+        ends = np.r_[: self.lead, self.n_inputs : self.width]
+        grams = np.empty((len(row_sets), self.width, self.width))
+        grams[:, features, features], grams[:, ends[:, None], ends] = middle, corners
+        grams[:, ends, features], grams[:, features, ends] = cross, cross.mT
+        if not np.isfinite(grams).all():
             raise ValueError("The squares of the features or of `y` overflow. Rescale them.")
-        return result
+        return grams
 
     def roots(self, row_sets: Sequence[Rows]) -> list[np.ndarray]:
         """Return each set's R of a QR factorisation: its cross-products, with no digit lost."""
         backend = self.backend
 
         def root(rows: Rows) -> Array:
-            return backend.triangular_factor(self.weighted_block(rows))
+            return backend.triangular_factor(self._weighted(self.block(rows), rows))
 
         def merge(first: Array, second: Array) -> Array:
             return backend.triangular_factor(backend.xp.concat([first, second]))
@@ -106,9 +136,13 @@ class LinearModels:
         out = backend.empty((n_models * n_outputs, len(rows)))
 
         def store(places: range, block_of: Rows) -> None:
-            out[:, places.start : places.stop] = flat @ design.block(block_of)[:, :n_inputs].mT
+            out[:, places.start : places.stop] = design.linear_map(
+                flat, design.shifted_features(block_of)
+            )
 
-        for_blocks(design.runner, rows, design.step, store)
+        # A view needs no cache-sized block.
+        is_view = isinstance(rows, range) and not design.is_shifted and design.features.is_view
+        for_blocks(design.runner, rows, design.step * (8 if is_view else 1), store)
         by_model = backend.xp.reshape(out, (n_models, n_outputs, len(rows))).mT
         by_model += backend.from_host(self.offsets)
         return by_model

@@ -58,6 +58,8 @@ class Features:
     def __init__(self, runner: Runner, X: Array, steps: tuple[Step, ...], rows: Rows) -> None:
         self.runner, self._X = runner, X
         self.width: int = X.shape[1]
+        #: Whether the features of a range of rows are X's own memory.
+        self.is_view = not steps and X.dtype == runner.backend.xp.float64
         self._maps: list[Callable[[Array], Array]] = []
         for step in steps:
             if isinstance(step, Powers):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Rows
-from .blocks import block_rows, reduce_blocks
+from .blocks import add_lists, block_rows, reduce_blocks
 from .design import Design
 
 #: Steps are in whitened units: about the change of a typical row's log odds.
@@ -104,7 +104,7 @@ class Likelihood:
             [self._rows],
             block_rows(backend, cells_per_row),
             block_sums,
-            lambda first, second: [a + b for a, b in zip(first, second, strict=True)],
+            add_lists,
         )
         slopes, *rest = map(backend.to_host, sums)
         pull = problems.penalties[:, None, :] * coefficients
