@@ -45,9 +45,9 @@ def test_docstring_examples():
 )
 def test_pages_run_and_their_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, scope = page.read_text(), {}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, scope)
+    text, script = page.read_text(), tmp_path / "page.py"
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
+    runpy.run_path(str(script), run_name="__main__")
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 

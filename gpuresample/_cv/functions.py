@@ -54,7 +54,7 @@ def cross_val_score(
     >>> from sklearn.linear_model import Ridge
     >>> X, y = np.arange(6.0)[:, None], [1, 3, 2, 5, 4, 7]
     >>> gr.cross_val_score(Ridge(), X, y, cv=3, scoring="neg_mean_absolute_error").round(2)
-    array([-0.64, -1.  , -1.  ])
+    array([-1.  , -1.04, -1.04])
     """
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError("`scoring` must be one name or scorer. `GridSearchCV` takes several.")

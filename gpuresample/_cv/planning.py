@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._backend import choose_backend, home_of, move
+from .._backend import choose_backend, move
 from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite
 from .._inputs.labels import encode_classes
 from .._inputs.options import make_runner

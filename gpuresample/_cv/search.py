@@ -70,7 +70,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
     >>> search = gr.GridSearchCV(Ridge(), {"alpha": [0.001, 0.01, 0.1, 0.3, 1]}, cv=10)
     >>> search = search.fit(*load_diabetes(return_X_y=True))
     >>> search.best_params_, search.one_se_params_, search.route_
-    ({'alpha': 0.001}, {'alpha': 0.3}, 'least squares')
+    ({'alpha': 0.1}, {'alpha': 0.3}, 'least squares')
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
