@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._cv.functions import cross_val_predict, cross_val_score
     from ._cv.loocv import LoocvResult, loocv
     from ._cv.search import GridSearchCV
+    from ._forest.estimators import RandomForestClassifier, RandomForestRegressor, load
 
 __version__ = "0.1.0.dev0"
 
@@ -19,10 +20,13 @@ __all__ = [
     "BootstrapResult",
     "GridSearchCV",
     "LoocvResult",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "available_devices",
     "bootstrap",
     "cross_val_predict",
     "cross_val_score",
+    "load",
     "loocv",
     "resample_indices",
     "resample_weights",
@@ -36,10 +40,13 @@ _HOMES = {
     "BootstrapResult": "._bootstrap.result",
     "GridSearchCV": "._cv.search",
     "LoocvResult": "._cv.loocv",
+    "RandomForestClassifier": "._forest.estimators",
+    "RandomForestRegressor": "._forest.estimators",
     "available_devices": "._backend",
     "bootstrap": "._bootstrap.api",
     "cross_val_predict": "._cv.functions",
     "cross_val_score": "._cv.functions",
+    "load": "._forest.estimators",
     "loocv": "._cv.loocv",
     "resample_indices": "._bootstrap.resamples",
     "resample_weights": "._bootstrap.resamples",

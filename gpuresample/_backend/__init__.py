@@ -9,6 +9,7 @@ from .devices import (
     host,
     is_on_gpu,
     move,
+    on_host,
     set_device,
     use_device,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "host",
     "is_on_gpu",
     "move",
+    "on_host",
     "set_device",
     "use_device",
 ]

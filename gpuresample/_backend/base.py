@@ -35,6 +35,13 @@ class Tuning:
     solo_tile: int
     #: Rows that a solo team sums; a multiple of ``4 * solo_tile``.
     solo_rows: int
+    #: Teams, and solo teams, that keep the device busy.
+    teams: int
+    solo_teams: int
+    #: Most rows of a tree's node whose whole subtree goes to one solo team.
+    subtree_rows: int
+    #: Rows that a team sends down a tree together.
+    descent_rows: int
 
 
 class Backend(ABC):
@@ -116,6 +123,14 @@ class Backend(ABC):
 
     def _take(self, array: Array, rows: Array) -> Array:
         return self.xp.take(array, rows, axis=0)
+
+    def bits(self, array: Array) -> Array:
+        """View floats as signed integers of the same size."""
+        return array.view(f"i{array.dtype.itemsize}")
+
+    def to_float64(self, array: Array) -> Array:
+        """Convert exactly; a float64 array is returned as it is."""
+        return self.xp.astype(array, self.xp.float64, copy=False)
 
     def reduce(self, function: Callable[..., Array], array: Array, axis: int) -> Array:
         """Reduce a long axis, and keep it. Only a flat reduction is spread over a whole GPU."""

@@ -32,6 +32,10 @@ class CpuBackend(Backend):
         max_width=1,
         solo_tile=256,
         solo_rows=1 << 16,
+        teams=1,
+        solo_teams=1,
+        subtree_rows=1 << 17,
+        descent_rows=1024,
     )
 
     def from_host(self, array: np.ndarray) -> Array:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import math
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,8 +13,20 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.cpython.unsafe import numbers
 
-from .kernel import Kernel, atomic_add, barrier, globals_of, port, prefetch, with_globals
+from .kernel import (
+    Kernel,
+    atomic_add,
+    atomic_max,
+    barrier,
+    globals_of,
+    log,
+    port,
+    prefetch,
+    trailing_zeros,
+    with_globals,
+)
 
 # Kernels never allocate, so reference counts (_nrt) would only slow every helper call.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -28,6 +41,10 @@ def _add(array: Any, index: Any, value: Any) -> Any:
     old = array[index]
     array[index] = old + value
     return old
+
+
+def _raise_to(array: Any, index: Any, value: Any) -> None:
+    array[index] = max(array[index], value)
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
@@ -52,7 +69,14 @@ def _inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
-_ported = {barrier: _inlined(_nothing), atomic_add: _inlined(_add), prefetch: _prefetch}
+_ported = {
+    barrier: _inlined(_nothing),
+    atomic_add: _inlined(_add),
+    atomic_max: _inlined(_raise_to),
+    log: math.log,
+    trailing_zeros: numbers.trailing_zeros,
+    prefetch: _prefetch,
+}
 _built: dict[tuple[Any, ...], Callable[..., None]] = {}
 _lock = threading.Lock()
 

@@ -19,11 +19,15 @@ class CudaBackend(Backend):
     tuning = Tuning(
         batch_cost=4e9,
         cache_bytes=1 << 30,
-        batch_bytes=1 << 30,
+        batch_bytes=8 << 30,
         min_width=32,
         max_width=256,
         solo_tile=2,
         solo_rows=1024,
+        teams=2048,
+        solo_teams=1 << 17,
+        subtree_rows=256,
+        descent_rows=256,
     )
 
     def __init__(self, index: int, description: str) -> None:
@@ -42,6 +46,15 @@ class CudaBackend(Backend):
 
     def contiguous(self, array: Array) -> Array:
         return cupy.ascontiguousarray(array)
+
+    def to_float64(self, array: Array) -> Array:
+        xp, wide = self.xp, super().to_float64(array)
+        if array.dtype != xp.float32:
+            return wide
+        # CuPy flushes float32's subnormals to zero, so they are rebuilt from their bits.
+        bits = self.bits(array)
+        size = xp.astype(bits & 0x7FFFFFFF, xp.float64) * 2.0**-149
+        return xp.where(size < 2.0**-126, xp.where(bits < 0, -size, size), wide)
 
     def free_memory(self) -> int:
         with self.activate():

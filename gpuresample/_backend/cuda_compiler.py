@@ -6,9 +6,11 @@ import warnings
 from functools import cache
 from typing import Any
 
+import cupy
+import numpy as np
 from cupyx import jit
 
-from .kernel import Kernel, atomic_add, barrier, i64, port
+from .kernel import Kernel, atomic_add, atomic_max, barrier, i64, log, port, trailing_zeros, u64
 
 #: Solo teams in one thread block.
 SOLO_BLOCK = 128
@@ -27,7 +29,21 @@ def {name}_solo(n_items, {parameters}):
         body(item, 0, 1, scratch + i64(jit.threadIdx.x) * {size}, {parameters})
 """
 
-_ported: dict[Any, Any] = {barrier: jit.syncthreads, atomic_add: jit.atomic_add}
+
+def _trailing_zeros(word: Any) -> Any:
+    return i64(cupy.log2(np.float32(u64(word) & (u64(0) - u64(word)))) + np.float32(0.5))
+
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
+    _as_helper, _as_entry = (jit.rawkernel(mode="numpy", device=flag) for flag in (True, False))
+
+_ported: dict[Any, Any] = {
+    barrier: jit.syncthreads,
+    atomic_add: jit.atomic_add,
+    atomic_max: jit.atomic_max,
+    log: cupy.log,
+    trailing_zeros: _as_helper(_trailing_zeros),
+}
 _lock = threading.Lock()
 
 
@@ -46,10 +62,10 @@ def compiled(kernel: Kernel) -> Any:
     filename = f"<gpuresample entry {hash(source):x}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
 
-    with _lock, warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
-        body = port(kernel.body, _ported, jit.rawkernel(mode="numpy", device=True))
-        scope = {"jit": jit, "i64": i64, "dtype": kernel.scratch_dtype, "body": body}
-        defined: dict[str, Any] = {}
-        exec(compile(source, filename, "exec"), scope, defined)
-        (entry,) = defined.values()
-        return jit.rawkernel(mode="numpy")(entry)
+    with _lock:
+        body = port(kernel.body, _ported, _as_helper)
+    scope = {"jit": jit, "i64": i64, "dtype": kernel.scratch_dtype, "body": body}
+    defined: dict[str, Any] = {}
+    exec(compile(source, filename, "exec"), scope, defined)
+    (entry,) = defined.values()
+    return _as_entry(entry)

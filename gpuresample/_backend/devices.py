@@ -167,3 +167,8 @@ def move(array: Array, target: Backend) -> Array:
     """Return the array on ``target``. It may share memory, so do not write to it."""
     source = home_of([array])
     return array if source is target else target.from_host(source.to_host(array))
+
+
+def on_host(value: Any) -> Any:
+    """Bring a GPU array to the host, and leave anything else as it is."""
+    return move(value, host) if is_on_gpu(value) else value

@@ -28,6 +28,20 @@ def atomic_add(array: Any, index: Any, value: Any) -> Any:
     raise RuntimeError("atomic_add() runs only inside a kernel")
 
 
+def atomic_max(array: Any, index: Any, value: Any) -> Any:
+    """Raise an element to at least ``value``, as `atomic_add` adds to it."""
+    raise RuntimeError("atomic_max() runs only inside a kernel")
+
+
+def log(value: Any) -> Any:
+    raise RuntimeError("log() runs only inside a kernel")
+
+
+def trailing_zeros(word: Any) -> Any:
+    """Return the place of the lowest set bit of a non-zero int64."""
+    raise RuntimeError("trailing_zeros() runs only inside a kernel")
+
+
 def prefetch(array: Any, index: Any) -> None:
     """Start loading an element of a 1-D array. A GPU hides latency by itself, and ignores this."""
 

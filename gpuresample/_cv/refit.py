@@ -3,7 +3,7 @@
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,12 +14,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._backend import choose_backend, home_of, is_on_gpu, move, use_device
+from .._backend import choose_backend, home_of, is_on_gpu, move, on_host, use_device
 from .._runtime import Progress
 from .route import MISSING_CLASS
 from .score_sheet import ScoreSheet
 from .scoring import Replay, Scorer
-from .task import Task, on_host, takes_device_arrays
+from .task import Task, takes_device_arrays
 
 
 def rows_of(value: Any, rows: np.ndarray, n: int) -> Any:
@@ -172,12 +172,13 @@ class _FoldJob:
         return scores
 
 
-def data_for(task: Task, estimators: Iterable[Any]) -> Any:
+def data_for(task: Task, estimators: list[Any]) -> Any:
     """Return X where the estimators want it: gpuresample's own take it on their device."""
     if not all(map(takes_device_arrays, estimators)):
         return indexable(on_host(task.X))[0]
     if is_on_gpu(task.X) or (type(task.X) is np.ndarray and task.X.dtype.kind in "biuf"):
-        return move(task.X, choose_backend(task.options.device, task.home, 0, 0))
+        device = task.options.device or estimators[0].device
+        return move(task.X, choose_backend(device, task.home, 0, 0))
     return indexable(task.X)[0]
 
 

@@ -47,7 +47,8 @@ class Scorer:
     @classmethod
     def make(cls, scoring: Any, estimator: Any) -> "Scorer":
         if scoring is None:
-            scoring = _DEFAULTS.get(getattr(type(final_step(estimator)), "score", None))
+            score = getattr(type(final_step(estimator)), "score", None)
+            scoring = _DEFAULTS.get(getattr(score, "__wrapped__", score))
         call = check_scoring(estimator, scoring)
         if type(call) is not _PREDICTION_SCORER:
             return cls(call)

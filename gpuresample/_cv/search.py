@@ -14,7 +14,7 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend import home_of, use_device
+from .._backend import home_of, on_host, use_device
 from .evaluate import evaluate
 from .held_out import HeldOut
 from .planning import Plan
@@ -22,7 +22,7 @@ from .refit import data_for
 from .results import results_table, simplest_within_one_error
 from .score_sheet import ScoreSheet
 from .scoring import Scorer, named_scorings
-from .task import Options, Task, like_input, on_host, takes_device_arrays
+from .task import Options, Task, like_input, takes_device_arrays
 
 
 def _for_any_device(name: str) -> Any:

@@ -10,14 +10,10 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._backend import Backend, choose_backend, home_of, host, is_on_gpu, move
+from .._backend import Backend, choose_backend, home_of, is_on_gpu, move, on_host
 from .._inputs.arrays import require_length
 from .._inputs.options import make_runner
 from .folds import Folds
-
-
-def on_host(value: Any) -> Any:
-    return move(value, host) if is_on_gpu(value) else value
 
 
 def like_input(result: Any, home: Backend) -> Any:

@@ -19,16 +19,17 @@ def _draw_item(
     width: int,
     scratch: Array,
     replicates: Array,
+    size: int,
     stream: int,
     key: Any,
     n: int,
     limit: Any,
 ) -> tuple[int, int, int]:
     """Draw an item's tile; return its place in the batch, its first position and its length."""
-    n_tiles = (n + 4 * TILE - 1) // (4 * TILE)
+    n_tiles = (size + 4 * TILE - 1) // (4 * TILE)
     place = item // n_tiles
     start = (item - place * n_tiles) * 4 * TILE
-    length = min(4 * TILE, n - start)
+    length = min(4 * TILE, size - start)
     n_blocks = (length + 3) >> 2
     draw_tile(
         lane, width, scratch, TILE, start >> 2, n_blocks, replicates[place], stream, key, n, limit
@@ -42,13 +43,16 @@ def _write_indices(
     width: int,
     scratch: Array,
     replicates: Array,
+    size: int,
     stream: int,
     key: Any,
     n: int,
     limit: Any,
     indices: Array,
 ) -> None:
-    place, start, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
+    place, start, length = _draw_item(
+        item, lane, width, scratch, replicates, size, stream, key, n, limit
+    )
     row = indices[place]
     for word in range(4):
         for block in range(lane, (length + 3 - word) >> 2, width):
@@ -61,6 +65,7 @@ def _gather_rows(
     width: int,
     scratch: Array,
     replicates: Array,
+    size: int,
     stream: int,
     key: Any,
     n: int,
@@ -68,7 +73,9 @@ def _gather_rows(
     values: Array,
     gathered: Array,
 ) -> None:
-    place, start, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
+    place, start, length = _draw_item(
+        item, lane, width, scratch, replicates, size, stream, key, n, limit
+    )
     for column in range(values.shape[0]):
         source = values[column]
         row = gathered[column][place]
@@ -83,13 +90,16 @@ def _count_rows(
     width: int,
     scratch: Array,
     replicates: Array,
+    size: int,
     stream: int,
     key: Any,
     n: int,
     limit: Any,
     counts: Array,
 ) -> None:
-    place, _, length = _draw_item(item, lane, width, scratch, replicates, stream, key, n, limit)
+    place, _, length = _draw_item(
+        item, lane, width, scratch, replicates, size, stream, key, n, limit
+    )
     row = counts[place]
     for word in range(4):
         for block in range(lane, (length + 3 - word) >> 2, width):
@@ -124,20 +134,21 @@ class Resampler:
         self._fill(_GATHER_ROWS, replicates, columns, out)
         return xp.reshape(out, (*values.shape[:-1], *shape))
 
-    def weights(self, replicates: Array) -> Array:
-        """Return how often each row occurs in these replicates, as (len(replicates), n) floats."""
-        return self._fill(
-            _COUNT_ROWS, replicates, self.backend.zeros((replicates.shape[0], self.n))
-        )
+    def weights(self, replicates: Array, size: int | None = None) -> Array:
+        """Return how often each row occurs among ``size`` draws, as (len(replicates), n) floats."""
+        out = self.backend.zeros((replicates.shape[0], self.n))
+        return self._fill(_COUNT_ROWS, replicates, out, size=size)
 
     @property
     def kernel_arguments(self) -> tuple[Any, ...]:
         """The last four arguments of `draw_tile`."""
         return self.stream, self.key, self.n, rejection_limit(self.n)
 
-    def _fill(self, kernel: Kernel, replicates: Array, *arrays: Array) -> Array:
-        n_items = replicates.shape[0] * -(-self.n // (4 * TILE))
-        self.backend.launch(
-            kernel, n_items, replicates, *self.kernel_arguments, *arrays, lanes=-(-self.n // 4)
-        )
+    def _fill(
+        self, kernel: Kernel, replicates: Array, *arrays: Array, size: int | None = None
+    ) -> Array:
+        size = size or self.n
+        n_items = replicates.shape[0] * -(-size // (4 * TILE))
+        arguments = (replicates, size, *self.kernel_arguments, *arrays)
+        self.backend.launch(kernel, n_items, *arguments, lanes=-(-size // 4))
         return arrays[-1]

@@ -69,7 +69,7 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
 
 
 def as_float64(array: Array, backend: Backend) -> Array:
-    return backend.xp.astype(move(array, backend), backend.xp.float64, copy=False)
+    return backend.to_float64(move(array, backend))
 
 
 def finite_range(array: Array, name: str, backend: Backend) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Turn a range of work items into batches, threads and a progress bar."""
 
 from .progress import Progress
-from .runner import Runner
+from .runner import Runner, checkpoint
 
-__all__ = ["Progress", "Runner"]
+__all__ = ["Progress", "Runner", "checkpoint"]

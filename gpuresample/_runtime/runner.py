@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,6 +19,18 @@ _THREADED_DIMENSION = 300
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_current: ContextVar["_Batches"] = ContextVar("gpuresample_batches")
+
+
+class _CancelledError(Exception):
+    pass
+
+
+def checkpoint() -> None:
+    """Abandon a long batch if its run has been interrupted, or has failed on another thread."""
+    if _current.get().is_cancelled:
+        raise _CancelledError
 
 
 @dataclass(frozen=True)
@@ -109,6 +121,7 @@ class Runner:
     def _drain(
         self, batches: "_Batches", work: Callable[[int, int], None], progress: Progress
     ) -> None:
+        token = _current.set(batches)
         queued: deque[Callable[[], None]] = deque()
         try:
             while span := batches.take():
@@ -123,9 +136,13 @@ class Runner:
                 else:
                     queued.append(self.backend.mark())
                     progress.advance(len(span))
+        except _CancelledError:
+            pass  # the thread that cancelled reports why
         except BaseException:
             batches.cancel()
             raise
+        finally:
+            _current.reset(token)
 
 
 class _Batches:
@@ -134,12 +151,12 @@ class _Batches:
     def __init__(self, n_items: int, batch: int) -> None:
         self._pending = [range(n_items)] if n_items else []
         self._batch = batch
-        self._cancelled = False
+        self.is_cancelled = False
         self._lock = threading.Lock()
 
     def take(self) -> range | None:
         with self._lock:
-            if self._cancelled or not self._pending:
+            if self.is_cancelled or not self._pending:
                 return None
             span = self._pending.pop()
             if rest := span[self._batch :]:
@@ -152,4 +169,4 @@ class _Batches:
             self._pending.append(span)
 
     def cancel(self) -> None:
-        self._cancelled = True
+        self.is_cancelled = True

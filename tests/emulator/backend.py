@@ -32,7 +32,16 @@ def is_emulated(value):
 class EmulatedBackend(CudaBackend):
     xp = strict
     # Smaller than CUDA's only where test-sized data would otherwise miss a branch.
-    tuning = dataclasses.replace(CudaBackend.tuning, batch_cost=2e5, max_width=64, solo_rows=64)
+    tuning = dataclasses.replace(
+        CudaBackend.tuning,
+        batch_cost=2e5,
+        max_width=64,
+        solo_rows=64,
+        teams=8,
+        solo_teams=16,
+        subtree_rows=24,
+        descent_rows=64,
+    )
 
     def __init__(self, index=0):
         self.name, self.description, self.index = f"cuda:{index}", "emulated", index
@@ -60,6 +69,9 @@ class EmulatedBackend(CudaBackend):
 
     def triangular_factor(self, matrix):
         return strict.linalg.qr(matrix).R
+
+    def bits(self, array):
+        return self.from_host(super().bits(self._memory_of(array)))
 
     def free_memory(self):
         return self.memory

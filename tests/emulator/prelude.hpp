@@ -14,7 +14,7 @@
 #define CUDART_INF INFINITY
 #define CUDART_NAN NAN
 #define UNTRACKED __attribute__((no_sanitize_thread, noinline))
-using std::isfinite, std::isinf, std::isnan, std::max, std::min;
+using std::isfinite, std::isinf, std::isnan, std::log, std::log2, std::max, std::min;
 
 struct Index { unsigned x; };
 extern "C" {
@@ -32,6 +32,13 @@ template <class T> UNTRACKED T atomicAdd(T* address, T value) {
   emulator_atomic(address);
   T old = *address;
   *address = old + value;
+  return old;
+}
+
+template <class T> UNTRACKED T atomicMax(T* address, T value) {
+  emulator_atomic(address);
+  T old = *address;
+  *address = old < value ? value : old;
   return old;
 }
 

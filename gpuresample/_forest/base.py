@@ -1,0 +1,291 @@
+"""What the classifier and the regressor share: fitting, predicting and saving."""
+
+import warnings
+import weakref
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._backend import (
+    Array,
+    available_devices,
+    choose_backend,
+    home_of,
+    host,
+    is_on_gpu,
+    move,
+    on_host,
+)
+from .._inputs.arrays import checked_weights, require_length
+from .._inputs.labels import encode
+from .._inputs.options import flag, make_runner, whole_number
+from .._runtime import Runner
+from . import storage
+from .bags import Bags, sampling_units
+from .binning import Binned
+from .columns import Columns, checksum, require_no_infinity
+from .grower import Grower
+from .layout import MAX_ROWS
+from .parameters import categorical_columns, key_of, limits_of, n_draws_of
+from .targets import Targets
+from .traversal import DESCENT_COST, DeviceTrees
+from .trees import Trees, join
+
+# Each forest's trees on the device where it last predicted; not part of its state.
+_on_device: "weakref.WeakKeyDictionary[Forest, DeviceTrees]" = weakref.WeakKeyDictionary()
+
+
+class Forest(BaseEstimator):  # type: ignore[misc]
+    """Fitted attributes are arrays, numbers and dicts only, so that pickles outlive the code."""
+
+    _takes_device_arrays = True
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
+
+    def _read_targets(
+        self, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Targets, dict[str, Any]]:
+        """Return the targets, and the fitted attributes that come from them."""
+        raise NotImplementedError
+
+    def _out_of_bag(
+        self, predictions: np.ndarray, y: np.ndarray, fitted: dict[str, Any]
+    ) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def _votes(self) -> bool:
+        return False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_nodes")
+
+    def _runner(self, X: Array, cost: float, n_bytes: float) -> Runner:
+        backend = choose_backend(self.device, home_of([X]), cost, n_bytes)
+        return make_runner(
+            backend, self.n_jobs, True if self.verbose and self.progress is None else self.progress
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Grow the forest. A fit that fails leaves the earlier one whole.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n, p)
+            NaN, None and nulls are missing values.
+        y : array of shape (n,)
+        sample_weight : array of shape (n,), optional
+            Multiplies each row's count in a bag. Rows of weight zero are in no bag.
+        groups : array of shape (n,), optional
+            Labels of rows that belong together. Bags then hold whole groups.
+        """
+        n_trees = whole_number(self.n_estimators, "n_estimators", 1)
+        is_continued = flag(self.warm_start, "warm_start") and self.__sklearn_is_fitted__()
+        bootstrap = flag(self.bootstrap, "bootstrap")
+        if (
+            wants_oob := callable(self.oob_score) or flag(self.oob_score, "oob_score")
+        ) and not bootstrap:
+            raise ValueError("`oob_score` needs `bootstrap=True`; without it no row is out of bag.")
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        columns, votes = Columns(X), self._votes
+        n, p = columns.shape
+        if n > MAX_ROWS:
+            raise ValueError(f"`X` has {n:,} rows, and a forest takes at most {MAX_ROWS:,}.")
+        limits = limits_of(self, columns.shape, is_classifier(self))
+        y = _vector(y, n)
+        weights = None if sample_weight is None else checked_weights(sample_weight, n)
+        targets, fitted = self._read_targets(y, weights)
+        if groups is not None:
+            require_length(groups, "`groups`", n)
+            groups = encode(on_host(groups), "`groups`")[1]
+        categories = columns.learn_categories(
+            categorical_columns(self.categorical_features, columns)
+        )
+        matrix = columns.matrix(categories)
+        if not is_on_gpu(X):
+            fitted |= vars(_input_record(X, matrix))
+
+        units = sampling_units(targets.weights, groups)
+        n_draws = n_draws_of(self.max_samples, bootstrap, n if units is None else int(units.max()))
+        bags = Bags(self._key if is_continued else key_of(self.random_state), n, n_draws, units)
+        runner = self._runner(matrix, 100.0 * n * limits.max_features * n_trees, n * (16 * p + 400))
+        with runner.backend.activate():
+            matrix = move(matrix, runner.backend)
+            require_no_infinity(matrix, runner)
+            fitted |= {
+                "n_features_in_": p,
+                "_categories": categories,
+                "_format": storage.FORMAT_VERSION,
+            }
+            fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": n_draws, "_units": units}
+            fitted |= {"_checksum": checksum(matrix, targets.values[targets.codes], runner)}
+            fitted["_weights"] = None if weights is None else weights.copy()
+            parts, sums = [], np.zeros(p)
+            if is_continued:
+                self._require_continuable(fitted, n_trees)
+                parts, sums = [self._trees], self._importance_sums
+            grower = Grower(Binned(matrix, list(categories), runner), targets, bags, limits)
+            for part, importances in grower.grow(runner, parts[0].n_trees if parts else 0, n_trees):
+                parts.append(part)
+                sums = sum(importances, sums)  # tree by tree, so that batches do not show
+            del grower
+            trees = join(parts)
+            fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
+            if wants_oob:
+                predictions = DeviceTrees(trees, runner.backend, votes).predict(
+                    runner, matrix, bags
+                )
+                fitted |= self._out_of_bag(runner.backend.to_host(predictions), y, fitted)
+
+        for name in [
+            name for name in vars(self) if name.endswith("_") and not name.startswith("_")
+        ]:
+            delattr(self, name)
+        self.__dict__.update(fitted, _importance_sums=sums)
+        _on_device.pop(self, None)
+        return self
+
+    def _require_continuable(self, fitted: dict[str, Any], n_trees: int) -> None:
+        if n_trees < self._trees.n_trees:
+            raise ValueError(
+                f"With `warm_start`, `n_estimators` must be at least the {self._trees.n_trees} trees so far."
+            )
+        names = ("_checksum", "_n_draws", "_units", "_categories", "classes_")
+        if not all(np.array_equal(fitted.get(name), getattr(self, name, None)) for name in names):
+            raise ValueError(
+                "`warm_start` needs the same data, groups and bagging as the earlier fit. For "
+                "other data, fit a new forest."
+            )
+        if n_trees == self._trees.n_trees and not self.oob_score:
+            warnings.warn("`warm_start` adds no trees unless `n_estimators` grows.", stacklevel=3)
+
+    @property
+    def _trees(self) -> Trees:
+        return Trees(self._nodes, self._roots, self._sets, self._shares)
+
+    @property
+    def _bags(self) -> Bags:
+        return Bags(self._key, self._n_rows, self._n_draws, self._units)
+
+    def _prepared(self, X: Any) -> tuple[DeviceTrees, Runner, Array]:
+        """Check X against the fit, and bring it and the trees to the device."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        columns = Columns(X)
+        is_plain = type(X) is np.ndarray or is_on_gpu(X)
+        if (
+            not is_plain
+            or hasattr(self, "feature_names_in_")
+            or columns.shape[1] != self.n_features_in_
+        ):
+            validate_data(
+                self,
+                np.empty((0, columns.shape[1])) if is_plain else X,
+                reset=False,
+                skip_check_array=True,
+            )
+        matrix = columns.matrix(self._categories)
+        cost = DESCENT_COST * columns.shape[0] * (len(self._roots) - 1)
+        runner = self._runner(
+            matrix, cost, self._nodes.nbytes + 16 * columns.shape[0] * columns.shape[1]
+        )
+        with runner.backend.activate():
+            matrix = move(matrix, runner.backend)
+            require_no_infinity(matrix, runner)
+            trees = _on_device.get(self)
+            if trees is None or trees.backend is not runner.backend or trees.votes != self._votes:
+                trees = _on_device[self] = DeviceTrees(self._trees, runner.backend, self._votes)
+        return trees, runner, matrix
+
+    def _means(self, X: Any) -> Array:
+        trees, runner, matrix = self._prepared(X)
+        with runner.backend.activate():
+            return move(trees.predict(runner, matrix), home_of([X]))
+
+    def apply(self, X: Any) -> Array:
+        """Return the (n, trees) number of the leaf that each row reaches in each tree."""
+        trees, runner, matrix = self._prepared(X)
+        with runner.backend.activate():
+            return move(trees.leaves(runner, matrix), home_of([X]))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the fall in impurity, averaged over the trees."""
+        check_is_fitted(self)
+        return self._importance_sums / (self._importance_sums.sum() or 1)
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """Each tree's bag: its training rows in order, repeated as often as they were drawn."""
+        check_is_fitted(self)
+        bags, rows = self._bags.on(host), np.arange(self._n_rows)
+        return [
+            np.repeat(rows, bags.counts(t, t + 1)[0].astype(int))
+            for t in range(self._trees.n_trees)
+        ]
+
+    def save(self, path: Any) -> None:
+        """Write the forest to a file for `gpuresample.load`. An earlier file is replaced whole."""
+        check_is_fitted(self)
+        kind = "classifier" if is_classifier(self) else "regressor"
+        storage.write(path, kind, self.get_params(), vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_nodes" in state:
+            if state["_format"] > storage.FORMAT_VERSION:
+                raise ValueError(
+                    "This forest was pickled by a newer gpuresample. Upgrade to load it."
+                )
+            storage.require_consistent(state)
+            # A forest from a machine with a GPU must predict on one without.
+            device = str(state["device"]).strip().lower()
+            if device.startswith("cuda") and not any(
+                name.startswith(device) for name in available_devices()
+            ):
+                state = state | {"device": None}
+        super().__setstate__(state)
+
+
+def _vector(y: Any, n: int) -> np.ndarray:
+    if hasattr(y, "toarray") or np.ma.is_masked(y):
+        raise ValueError("`y` is sparse or has masked values. Pass a plain array.")
+    array = np.asarray(on_host(y))
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported: `y` must hold real numbers or labels.")
+    if array.ndim > 1 and array.shape[1:] != (1,):
+        raise ValueError(
+            f"`y` has shape {array.shape}, but a forest predicts one target. Fit one for each."
+        )
+    require_length(array, "`y`", n)
+    return array if array.ndim == 1 else column_or_1d(array, warn=True)
+
+
+def _input_record(X: Any, matrix: Array) -> Any:
+    """Return an object with the ``feature_names_in_`` that scikit-learn would record."""
+    record = BaseEstimator()
+    validate_data(record, X if hasattr(X, "columns") else matrix, skip_check_array=True)
+    return record
+
+
+def defined_rows(predictions: np.ndarray) -> np.ndarray:
+    """Mark the rows that were out of bag at least once, and warn of any others."""
+    is_defined = ~np.isnan(predictions[:, 0])
+    if not is_defined.all():
+        warnings.warn(
+            f"{np.count_nonzero(~is_defined)} rows were in every tree's bag. Their out-of-bag "
+            "predictions are NaN, and are left out of `oob_score_`. Grow more trees.",
+            stacklevel=4,
+        )
+    return is_defined

@@ -1,0 +1,223 @@
+"""`RandomForestClassifier`, `RandomForestRegressor` and `load`."""
+
+from functools import wraps
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+
+from .._backend import Array, home_of, host, move, on_host
+from .._inputs.arrays import as_float64, finite_range, real_array
+from .._inputs.labels import encode_classes
+from .._inputs.options import one_of
+from . import storage
+from .base import Forest, defined_rows
+from .parameters import class_weights
+from .targets import Targets
+
+
+class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
+    """Breiman's random forest for classes, with scikit-learn's interface.
+
+    Parameters
+    ----------
+    n_estimators, max_depth, min_samples_split, min_samples_leaf, max_features, max_samples
+        As in scikit-learn. If all of a node's features are constant, it draws as many again.
+    bootstrap, oob_score, min_impurity_decrease, warm_start, random_state
+        As in scikit-learn. ``warm_start`` needs the same data, and gives the forest of one fit.
+    criterion : {"gini", "entropy", "log_loss"}
+    class_weight : dict, "balanced" or "balanced_subsample", optional
+        Multiplies the rows' counts in each bag; it does not change the bags.
+    categorical_features : "from_dtype", list of indices, names or flags, or None
+        Columns to split as sets, besides those of strings or of a categorical dtype.
+    voting : {"soft", "hard"}
+        Average the leaves' class shares, or count the trees' votes.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, optional
+    n_jobs : int, optional
+        CPU threads; by default all.
+    progress : bool, optional
+        By default a bar appears after two seconds; ``verbose=1`` shows it at once.
+    min_weight_fraction_leaf, max_leaf_nodes, ccp_alpha, monotonic_cst
+        Accepted only at their defaults.
+
+    Attributes
+    ----------
+    classes_, n_features_in_, feature_names_in_, feature_importances_, estimators_samples_
+        As in scikit-learn.
+    oob_score_, oob_decision_function_
+        With ``oob_score``. Rows that were never out of bag are NaN, and are left out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> forest = gr.RandomForestClassifier(oob_score=True, random_state=0)
+    >>> forest.fit(*load_wine(return_X_y=True)).oob_score_ > 0.95
+    True
+    """
+
+    # Pickles then name the public class, wherever its code may move.
+    __module__ = "gpuresample"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        max_features: Any = "sqrt",
+        max_samples: float | None = None,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        class_weight: Any = None,
+        categorical_features: Any = "from_dtype",
+        voting: str = "soft",
+        min_impurity_decrease: float = 0.0,
+        warm_start: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        device: str | None = None,
+        progress: bool | None = None,
+        min_weight_fraction_leaf: float = 0.0,
+        max_leaf_nodes: None = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def _votes(self) -> bool:
+        return one_of(self.voting, "voting", ("soft", "hard")) == "hard"
+
+    def _read_targets(
+        self, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Targets, dict[str, Any]]:
+        classes, codes = encode_classes(y)
+        weights, balances_bags = class_weights(self.class_weight, classes, codes, weights)
+        values = np.arange(len(classes), dtype=float)
+        return Targets(codes, values, len(classes), weights, balances_bags), {"classes_": classes}
+
+    def _out_of_bag(
+        self, predictions: np.ndarray, y: np.ndarray, fitted: dict[str, Any]
+    ) -> dict[str, Any]:
+        rows, score = (
+            defined_rows(predictions),
+            self.oob_score if callable(self.oob_score) else accuracy_score,
+        )
+        labels = (
+            y[rows].astype(fitted["classes_"].dtype),
+            fitted["classes_"][predictions[rows].argmax(axis=1)],
+        )
+        return {
+            "oob_decision_function_": predictions,
+            "oob_score_": float(score(*labels)) if rows.any() else np.nan,
+        }
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's mean share of the leaves or, with hard voting, of the votes."""
+        return self._means(X)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        with (home := home_of([X])).activate(), np.errstate(divide="ignore"):
+            return home.xp.log(self._means(X))
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class; of equal ones, the first in ``classes_``."""
+        with (home := home_of([X])).activate():
+            codes = home.to_host(home.xp.argmax(self._means(X), axis=1))
+        labels = self.classes_[codes]
+        return move(labels, home) if labels.dtype.kind in "biuf" else labels
+
+    @wraps(ClassifierMixin.score)
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return accuracy_score(
+            on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)
+        )
+
+
+class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
+    """Breiman's random forest for numbers, with scikit-learn's interface.
+
+    The parameters are those of `RandomForestClassifier`, without ``class_weight`` and ``voting``.
+    The criterion is ``"squared_error"``. ``max_features`` is a third of the features by default,
+    where scikit-learn tries all. With ``oob_score`` it has ``oob_prediction_``, and their R^2.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> forest = gr.RandomForestRegressor(oob_score=True, random_state=0)
+    >>> forest.fit(*load_diabetes(return_X_y=True)).oob_score_ > 0.4
+    True
+    """
+
+    __module__ = "gpuresample"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        max_features: Any = 1 / 3,
+        max_samples: float | None = None,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        categorical_features: Any = "from_dtype",
+        min_impurity_decrease: float = 0.0,
+        warm_start: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        device: str | None = None,
+        progress: bool | None = None,
+        min_weight_fraction_leaf: float = 0.0,
+        max_leaf_nodes: None = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _read_targets(
+        self, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Targets, dict[str, Any]]:
+        numbers = as_float64(real_array(y, "`y`"), host)
+        finite_range(numbers, "`y`", host)
+        return Targets.of_numbers(numbers, weights), {}
+
+    def _out_of_bag(
+        self, predictions: np.ndarray, y: np.ndarray, fitted: dict[str, Any]
+    ) -> dict[str, Any]:
+        rows, score = (
+            defined_rows(predictions),
+            self.oob_score if callable(self.oob_score) else r2_score,
+        )
+        value = float(score(y[rows].astype(float), predictions[rows, 0])) if rows.any() else np.nan
+        return {"oob_prediction_": predictions[:, 0], "oob_score_": value}
+
+    def predict(self, X: Any) -> Array:
+        """Return the mean of the trees' predictions."""
+        return self._means(X)[:, 0]
+
+    @wraps(RegressorMixin.score)
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
+
+
+def load(path: Any) -> RandomForestClassifier | RandomForestRegressor:
+    """Read a forest that ``save`` wrote. Loading runs no code from the file.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or inconsistent, or comes from a newer gpuresample.
+    """
+    kind, params, fitted = storage.read(path)
+    forest = (RandomForestClassifier if kind == "classifier" else RandomForestRegressor)()
+    forest.set_params(**params).__dict__.update(fitted, _format=storage.FORMAT_VERSION)
+    return forest

@@ -1,0 +1,215 @@
+"""Kernel helpers that prepare a node for the search for its split.
+
+Sums are integers, so that neither the order of rows nor that of atomics can change a tree. Helpers
+over rows take ``range(first, stop, step)``, so that one lane or many teams can share a node.
+"""
+
+from typing import Any
+
+from .._backend import Array
+from .._backend.kernel import atomic_add, atomic_max, f64, i64, u64
+from .._draws.philox import LOW_WORD, WORD_BITS, philox, redraw
+from .layout import (
+    CELLS,
+    CLASS_CELLS,
+    CODE_SHIFT,
+    COUNT_SHIFT,
+    DEPTH,
+    FIELD,
+    HIGH_CODE,
+    IS_ENTROPY,
+    IS_WEIGHTED,
+    LEAF,
+    LEAF_HIGH,
+    LEAF_LOW,
+    LEAF_SIDE,
+    LEAF_START,
+    LEAF_STOP,
+    LEAF_UNITS,
+    LINK,
+    LOW_CODE,
+    MAX_DEPTH,
+    MIN_SPLIT,
+    MIXED_LEAF,
+    N_CLASSES,
+    PLACE,
+    ROWS_SHIFT,
+    SCALE_BITS,
+    START,
+    STOP,
+    TOTALS,
+    UNITS,
+    VALUE,
+    WEIGHT_SHIFT,
+)
+
+# Streams of a node's key.
+_FEATURE_STREAM = 0
+_CHILD_STREAM = 1
+
+
+def code_of(entry: Any) -> Any:
+    return (entry >> CODE_SHIFT) & FIELD
+
+
+def units_of(entry: Any, settings: Array, units: Array) -> Any:
+    """Return a row's count, times its weight in fixed point if there are weights."""
+    if settings[IS_WEIGHTED]:
+        return units[u64(entry & FIELD)]
+    return entry >> COUNT_SHIFT
+
+
+def class_flags(settings: Array) -> int:
+    """Return where the flags start in a node's sums."""
+    return TOTALS + 2 + settings[N_CLASSES]
+
+
+def feature_list(settings: Array) -> int:
+    """Return where the features start in a node's state."""
+    return CLASS_CELLS + settings[N_CLASSES]
+
+
+def code_range(sums: Array) -> tuple[int, int]:
+    return FIELD - i64(sums[LOW_CODE]), i64(sums[HIGH_CODE])
+
+
+def summarise(
+    first: int, stop: int, step: int, entries: Array, units: Array, settings: Array, sums: Array
+) -> None:
+    """Add up the rows' weight, and note the range of their targets and which classes occur."""
+    total = 0
+    low = FIELD
+    high = 0
+    for place in range(first, stop, step):
+        entry = entries[u64(place)]
+        total += units_of(entry, settings, units)
+        low = min(low, code_of(entry))
+        high = max(high, code_of(entry))
+    atomic_add(sums, UNITS, u64(total))
+    atomic_max(sums, LOW_CODE, u64(FIELD - low))
+    atomic_max(sums, HIGH_CODE, u64(high))
+    if settings[N_CLASSES] > 2:
+        flags = class_flags(settings)
+        for place in range(first, stop, step):
+            atomic_max(sums, u64(flags + code_of(entries[u64(place)])), u64(1))
+
+
+def plan(node: Array, settings: Array, sums: Array, state: Array) -> None:
+    """Choose the node's histogram cells per slot, 0 for a leaf, and the scale of its weights.
+
+    A slot has its amount, and then either its sum of targets or its weight of each class that
+    occurs. Gini impurity is twice a variance for two classes, which so take the shorter form.
+    """
+    low, high = code_range(sums)
+    cells = 1
+    if settings[N_CLASSES] > 0:
+        flags = class_flags(settings)
+        for code in range(low, high + 1):
+            state[CLASS_CELLS + code] = cells
+            cells += i64(sums[flags + code]) if settings[N_CLASSES] > 2 else 1
+            sums[flags + code] = u64(0)
+    if cells <= 3 and not settings[IS_ENTROPY]:
+        cells = 2
+    n_rows = node[STOP] - node[START]
+    if low == high or n_rows < settings[MIN_SPLIT] or node[DEPTH] >= settings[MAX_DEPTH]:
+        cells = 0
+    state[CELLS] = cells
+    shift = 0
+    while i64(sums[UNITS]) >> shift > 1 << SCALE_BITS:
+        shift += 1
+    state[WEIGHT_SHIFT] = shift
+
+
+def target_span(sums: Array, targets: Array) -> float:
+    low, high = code_range(sums)
+    return max(targets[high] - targets[low], 1e-290)
+
+
+def encode(
+    first: int,
+    stop: int,
+    step: int,
+    entries: Array,
+    units: Array,
+    targets: Array,
+    settings: Array,
+    sums: Array,
+    state: Array,
+    amounts: Array,
+) -> None:
+    """Write what each row adds to a histogram, in the node's own fixed point, and total it."""
+    origin = targets[FIELD - i64(sums[LOW_CODE])]
+    scale = (1 << SCALE_BITS) / target_span(sums, targets)
+    shift = state[WEIGHT_SHIFT]
+    is_mean = state[CELLS] == 2
+    total = 0
+    total_sum = 0
+    for place in range(first, stop, step):
+        entry = entries[u64(place)]
+        weight = max((units_of(entry, settings, units) + (1 << shift >> 1)) >> shift, 1)
+        total += (1 << ROWS_SHIFT) + weight
+        amounts[u64(2 * place)] = (1 << ROWS_SHIFT) + weight
+        if is_mean:
+            value = weight * i64((targets[u64(code_of(entry))] - origin) * scale)
+            amounts[u64(2 * place + 1)] = value
+            total_sum += value
+        else:
+            cell = state[u64(CLASS_CELLS + code_of(entry))]
+            amounts[u64(2 * place + 1)] = cell
+            atomic_add(sums, u64(TOTALS + cell), u64(weight))
+    atomic_add(sums, TOTALS, u64(total))
+    atomic_add(sums, TOTALS + 1, u64(total_sum))
+
+
+def shuffle_features(
+    key: int, first: int, stop: int, n_features: int, state: Array, offset: int
+) -> None:
+    """Do steps ``first .. stop - 1`` of a Fisher-Yates shuffle of ``state[offset:]``."""
+    for block in range(first >> 2, (stop + 3) >> 2):
+        w0, w1, w2, w3 = philox(u64(block), u64(0), u64(_FEATURE_STREAM), u64(0), u64(key))
+        for place in range(max(first, 4 * block), min(stop, 4 * block + 4)):
+            word = place & 3
+            choices = n_features - place
+            product = (w0 if word == 0 else w1 if word == 1 else w2 if word == 2 else w3) * u64(
+                choices
+            )
+            if (product & LOW_WORD) < u64(choices):  # only then can it be below the limit
+                limit = u64((1 << 32) - (1 << 32) // choices * choices)
+                if (product & LOW_WORD) < limit:
+                    product = redraw(block, word, 0, _FEATURE_STREAM, u64(key), choices, limit)
+            other = offset + place + i64(product >> WORD_BITS)
+            feature = state[other]
+            state[other] = state[offset + place]
+            state[offset + place] = feature
+
+
+def unshuffle_features(count: int, state: Array, offset: int) -> None:
+    """Put the features back in order after ``count`` steps, touching only what those moved."""
+    for place in range(count):
+        feature = state[offset + place]
+        if feature >= count:
+            state[offset + feature] = feature
+        state[offset + place] = place
+
+
+def child_keys(key: int, number: int) -> tuple[int, int]:
+    """Derive two keys, so that a node's draws depend on its path and not on when it is grown."""
+    w0, w1, w2, w3 = philox(u64(number), u64(0), u64(_CHILD_STREAM), u64(0), u64(key))
+    return i64(w0 | w1 << WORD_BITS), i64(w2 | w3 << WORD_BITS)
+
+
+def record_leaf(node: Array, sums: Array, nodes: Array, leaves: Array) -> None:
+    low, high = code_range(sums)
+    if low == high:
+        nodes[node[PLACE], VALUE] = f64(low)
+        nodes[node[PLACE], LINK] = LEAF
+    else:
+        nodes[node[PLACE], VALUE] = f64(node[START])
+        nodes[node[PLACE], LINK] = MIXED_LEAF
+        leaf = leaves[node[START]]
+        leaf[LEAF_START] = node[START]
+        leaf[LEAF_STOP] = node[STOP]
+        leaf[LEAF_SIDE] = node[DEPTH] & 1
+        leaf[LEAF_UNITS] = i64(sums[UNITS])
+        leaf[LEAF_LOW] = low
+        leaf[LEAF_HIGH] = high

@@ -1,0 +1,140 @@
+"""Kernel helpers that carry out a node's best split."""
+
+from .._backend import Array
+from .._backend.kernel import atomic_max, f64, i64, u64
+from .layout import (
+    CODE_SHIFT,
+    DEPTH,
+    FEATURE,
+    FEATURE_SHIFT,
+    FIELD,
+    IS_CATEGORICAL,
+    IS_ENTROPY,
+    KEY,
+    LEFT_END,
+    LEFT_ROWS,
+    LEFT_SET,
+    LINK,
+    LOW_RANK,
+    MISSING_RIGHT_SHIFT,
+    N_CLASSES,
+    PLACE,
+    RIGHT_END,
+    ROUND,
+    SCALE_BITS,
+    SET_WORDS,
+    START,
+    STOP,
+    STRETCH,
+    TOTALS,
+    TREE,
+    UNITS,
+    VALUE,
+    WEIGHT,
+)
+from .node import child_keys, target_span
+from .splitting import slot_of
+
+# An end is a rank and a row in one number.
+_LAST_END = (1 << 16 + CODE_SHIFT) - 1
+_BITS_PER_NAT = 1.4426950408889634
+
+
+def impurity_decrease(
+    gain: float, cells: int, sums: Array, targets: Array, settings: Array, tree_units: int
+) -> float:
+    """Convert a gain to scikit-learn's measure: the fall in impurity times the node's share."""
+    share = f64(sums[UNITS]) / f64(tree_units)
+    if cells > 2:
+        per_weight = gain / f64(i64(sums[TOTALS]) & WEIGHT)
+        return share * per_weight * (_BITS_PER_NAT if settings[IS_ENTROPY] else 1.0)
+    span = target_span(sums, targets)
+    variance = gain / (1 << 2 * SCALE_BITS + 2)
+    return share * variance * (2.0 if settings[N_CLASSES] > 0 else span * span)
+
+
+def goes_left(rank: int, low: int, stretch: int, best: Array) -> int:
+    slot = slot_of(rank, low, stretch)
+    return (best[u64(LEFT_SET + (slot >> 6))] >> (slot & 63)) & 1
+
+
+def move_rows(
+    first: int,
+    stop: int,
+    step: int,
+    source: Array,
+    target: Array,
+    left: int,
+    right: int,
+    ranks: Array,
+    best: Array,
+    sums: Array,
+) -> None:
+    """Write left rows upwards from ``left`` and the others downwards from ``right``.
+
+    Also note the rows on either side of the gap, between which the threshold will lie.
+    """
+    low = best[LOW_RANK]
+    stretch = best[STRETCH]
+    left_end = 0
+    right_end = 0
+    for place in range(first, stop, step):
+        entry = source[u64(place)]
+        rank = i64(ranks[u64(entry & FIELD)])
+        is_left = goes_left(rank, low, stretch, best)
+        # Masks, since a branch here could not be predicted.
+        target[u64(right + ((left - right) & -is_left))] = entry
+        left += is_left
+        right += is_left - 1
+        end = rank << CODE_SHIFT | entry & FIELD
+        left_end = max(left_end, end & -is_left)
+        right_end = max(right_end, (_LAST_END - end) & (is_left - 1) & -i64(rank > 0))
+    atomic_max(sums, LEFT_END, u64(left_end))
+    atomic_max(sums, RIGHT_END, u64(right_end))
+
+
+def record_split(
+    node: Array,
+    decrease: float,
+    is_categorical: bool,
+    sums: Array,
+    best: Array,
+    nodes: Array,
+    splits: Array,
+    left: Array,
+    right: Array,
+) -> None:
+    """Write a split and describe its children; ``node`` may be one of those.
+
+    No other split has the same first row on the right, so that row's place names this one, and
+    twice that its children. A tree is thus laid out the same in whatever order it is grown.
+    """
+    start = node[START]
+    stop = node[STOP]
+    middle = start + best[LEFT_ROWS]
+    link = best[FEATURE] << FEATURE_SHIFT | (~best[LEFT_SET] & 1) << MISSING_RIGHT_SHIFT | middle
+    nodes[node[PLACE], VALUE] = decrease
+    nodes[node[PLACE], LINK] = f64(link | (IS_CATEGORICAL if is_categorical else 0))
+    if is_categorical:
+        for word in range(SET_WORDS):
+            splits[middle, word] = best[LEFT_SET + word]
+    else:
+        splits[middle, 0] = i64(sums[LEFT_END])
+        splits[middle, 1] = _LAST_END - i64(sums[RIGHT_END]) if sums[RIGHT_END] > u64(0) else 0
+    left_key, right_key = child_keys(node[KEY], 0)
+    depth = node[DEPTH] + 1
+    tree = node[TREE]
+    describe_node(left, start, middle, 2 * middle, depth, left_key, tree)
+    describe_node(right, middle, stop, 2 * middle + 1, depth, right_key, tree)
+
+
+def describe_node(
+    node: Array, start: int, stop: int, place: int, depth: int, key: int, tree: int
+) -> None:
+    node[START] = start
+    node[STOP] = stop
+    node[PLACE] = place
+    node[DEPTH] = depth
+    node[KEY] = key
+    node[TREE] = tree
+    node[ROUND] = 0

@@ -1,0 +1,298 @@
+"""Kernel helpers that find a feature's best split, from a histogram over the node's own range.
+
+No product here feeds an addition of floats, which a GPU would fuse and a CPU would not; so Gini and
+squared-error gains are the same on both.
+"""
+
+from typing import Any
+
+from .._backend import Array
+from .._backend.kernel import atomic_add, f64, i64, log, trailing_zeros, u64
+from .layout import (
+    CONSTANT,
+    FIELD,
+    IS_ENTROPY,
+    LEFT_ROWS,
+    LEFT_SET,
+    LEFT_WEIGHTS,
+    MAX_RANK,
+    MIN_LEAF,
+    NO_SPLIT,
+    OCCUPIED,
+    ORDER,
+    ROWS_SHIFT,
+    SCALE_BITS,
+    SET_WORDS,
+    SLOTS,
+    SORT_KEYS,
+    TOTALS,
+    WEIGHT,
+)
+
+
+def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -> tuple[int, int]:
+    """Return the lowest and the highest rank that is not missing."""
+    low = MAX_RANK
+    high = 0
+    for place in range(first, stop, step):
+        rank = i64(ranks[u64(entries[u64(place)] & FIELD)])
+        low = min(low, (rank - 1) & MAX_RANK)
+        high = max(high, rank)
+    return low + 1, high
+
+
+def needs_window(n_levels: int) -> bool:
+    """Tell whether a feature has more ranks than slots. Categorical ones count as negative."""
+    return n_levels >= SLOTS
+
+
+def stretch_for(low: int, high: int) -> int:
+    """Return the 16-bit fraction that maps the ranks from low to high onto the slots."""
+    return min(1 << 16, i64(u64((SLOTS - 1) << 16) // u64(max(high - low, 0) + 1)))
+
+
+def slot_of(rank: Any, low: int, stretch: int) -> int:
+    return max(((i64(rank) - low) * stretch >> 16) + 1, 0)
+
+
+def fill_histogram(
+    first: int,
+    stop: int,
+    step: int,
+    entries: Array,
+    amounts: Array,
+    ranks: Array,
+    low: int,
+    stretch: int,
+    cells: int,
+    histogram: Array,
+    best: Array,
+    marks_slots: bool,
+) -> None:
+    """With ``marks_slots``, which is for one lane only, note in ``best`` which slots are used."""
+    for place in range(first, stop, step):
+        slot = slot_of(ranks[u64(entries[u64(place)] & FIELD)], low, stretch)
+        amount = amounts[u64(2 * place)]
+        if cells == 2:
+            atomic_add(histogram, u64(2 * slot), u64(amount))
+            atomic_add(histogram, u64(2 * slot + 1), u64(amounts[u64(2 * place + 1)]))
+        else:
+            atomic_add(histogram, u64(cells * slot), u64(amount))
+            atomic_add(
+                histogram, u64(cells * slot + amounts[u64(2 * place + 1)]), u64(amount & WEIGHT)
+            )
+        if marks_slots:
+            best[u64(OCCUPIED + (slot >> 6))] |= 1 << (slot & 63)
+
+
+def list_slots(histogram: Array, cells: int, best: Array, are_marked: bool) -> int:
+    """List the used slots from ``best[ORDER]`` on, and return their number."""
+    count = 0
+    if are_marked:
+        for word in range(SET_WORDS):
+            marks = best[OCCUPIED + word]
+            best[OCCUPIED + word] = 0
+            while marks != 0:
+                best[u64(ORDER + count)] = 64 * word + trailing_zeros(marks)
+                marks = i64(u64(marks) & (u64(marks) - u64(1)))
+                count += 1
+    else:
+        for slot in range(SLOTS):
+            best[u64(ORDER + count)] = slot
+            count += i64(histogram[u64(cells * slot)] != u64(0))
+    return count
+
+
+def clear_slots(histogram: Array, cells: int, best: Array, count: int) -> None:
+    for place in range(count):
+        start = cells * best[u64(ORDER + place)]
+        histogram[u64(start)] = u64(0)
+        histogram[u64(start + 1)] = u64(0)
+        for cell in range(2, cells):
+            histogram[u64(start + cell)] = u64(0)
+
+
+def _scan_means(
+    histogram: Array, sums: Array, best: Array, first: int, stop: int, min_leaf: int
+) -> tuple[float, int, int]:
+    """Return the largest fall in variance, the last place on the left, and the left amount."""
+    total = i64(sums[TOTALS])
+    total_sum = i64(sums[TOTALS + 1])
+    mean = i64(sums[TOTALS + 1] // u64(total & WEIGHT))
+    lowest = min_leaf << ROWS_SHIFT
+    left = 0
+    left_sum = 0
+    top = NO_SPLIT
+    cut = 0
+    top_left = 0
+    for place in range(first, stop - 1):
+        slot = best[u64(place)]
+        left += i64(histogram[u64(2 * slot)])
+        left_sum += i64(histogram[u64(2 * slot + 1)])
+        left_weight = left & WEIGHT
+        right_weight = (total - left) & WEIGHT
+        # The two sides' deviations from the mean; a mirrored split gives the same square.
+        contrast = f64(2 * left_sum - total_sum - mean * (left_weight - right_weight))
+        gain = contrast * contrast / f64(left_weight * right_weight)
+        is_better = (gain > top) & (min(left, total - left) >= lowest)
+        top = gain if is_better else top
+        cut = place if is_better else cut
+        top_left = left if is_better else top_left
+    return top, cut, top_left
+
+
+def _x_log_x(weight: int, table: Array) -> float:
+    if weight < table.shape[0]:
+        return table[u64(weight)]
+    return f64(weight) * log(f64(weight))
+
+
+def _scan_classes(
+    histogram: Array,
+    cells: int,
+    sums: Array,
+    best: Array,
+    first: int,
+    stop: int,
+    settings: Array,
+    x_log_x: Array,
+) -> tuple[float, int, int]:
+    """As `_scan_means`, for the fall in Gini impurity or in entropy (in nats)."""
+    total = i64(sums[TOTALS])
+    lowest = settings[MIN_LEAF] << ROWS_SHIFT
+    squares = 0
+    information = -_x_log_x(total & WEIGHT, x_log_x) if settings[IS_ENTROPY] else 0.0
+    for cell in range(1, cells):
+        best[LEFT_WEIGHTS + cell] = 0
+        squares += i64(sums[TOTALS + cell]) * i64(sums[TOTALS + cell])
+        if settings[IS_ENTROPY]:
+            information += _x_log_x(i64(sums[TOTALS + cell]), x_log_x)
+    baseline = information if settings[IS_ENTROPY] else f64(squares) / f64(total & WEIGHT)
+    left = 0
+    top = NO_SPLIT
+    cut = 0
+    top_left = 0
+    for place in range(first, stop - 1):
+        start = cells * best[u64(place)]
+        left += i64(histogram[u64(start)])
+        left_squares = 0
+        right_squares = 0
+        for cell in range(1, cells):
+            weight = best[u64(LEFT_WEIGHTS + cell)] + i64(histogram[u64(start + cell)])
+            rest = i64(sums[u64(TOTALS + cell)]) - weight
+            best[u64(LEFT_WEIGHTS + cell)] = weight
+            left_squares += (weight & WEIGHT) * (weight & WEIGHT)
+            right_squares += (rest & WEIGHT) * (rest & WEIGHT)
+        purity = f64(left_squares) / f64(left & WEIGHT) + f64(right_squares) / f64(
+            (total - left) & WEIGHT
+        )
+        if settings[IS_ENTROPY]:
+            purity = -(
+                _x_log_x(left & WEIGHT, x_log_x) + _x_log_x((total - left) & WEIGHT, x_log_x)
+            )
+            for cell in range(1, cells):
+                weight = best[u64(LEFT_WEIGHTS + cell)]
+                purity += _x_log_x(weight, x_log_x) + _x_log_x(
+                    i64(sums[u64(TOTALS + cell)]) - weight, x_log_x
+                )
+        gain = max(purity - baseline, 0.0)
+        if gain > top and min(left, total - left) >= lowest:
+            top = gain
+            cut = place
+            top_left = left
+    return top, cut, top_left
+
+
+def _sort_categories(
+    histogram: Array, cells: int, sums: Array, best: Array, count: int, key: int
+) -> None:
+    """Order the slots by their mean target in this node, which makes the best set a prefix.
+
+    With more than two classes they are ordered by one class's share, drawn by its weight.
+    """
+    cell = 1
+    if cells > 2:
+        draw = ((key & WEIGHT) >> 1) * (i64(sums[TOTALS]) & WEIGHT) >> 31
+        while draw >= i64(sums[TOTALS + cell]):
+            draw -= i64(sums[TOTALS + cell])
+            cell += 1
+    for filled in range(count):
+        slot = best[ORDER + filled]
+        value = histogram[cells * slot + cell] << u64(SCALE_BITS if cells > 2 else 0)
+        mean = i64(value // (histogram[cells * slot] & u64(WEIGHT)))
+        place = filled
+        while place > 0 and best[u64(SORT_KEYS + place - 1)] > mean:
+            best[u64(SORT_KEYS + place)] = best[u64(SORT_KEYS + place - 1)]
+            best[u64(ORDER + place)] = best[u64(ORDER + place - 1)]
+            place -= 1
+        best[SORT_KEYS + place] = mean
+        best[ORDER + place] = slot
+
+
+def _write_left_set(
+    best: Array, first: int, cut: int, count: int, is_categorical: bool, missing_left: bool
+) -> None:
+    """Record which slots go left. Categories that the node lacks go with the missing values."""
+    if is_categorical:
+        for word in range(SET_WORDS):
+            best[LEFT_SET + word] = -1 if missing_left else 0
+        for place in range(
+            cut + 1 if missing_left else first, first + count if missing_left else cut + 1
+        ):
+            best[LEFT_SET + (best[place] >> 6)] ^= 1 << (best[place] & 63)
+    else:
+        for word in range(SET_WORDS):
+            n_bits = min(max(best[cut] + 1 - 64 * word, 0), 64)
+            best[LEFT_SET + word] = -1 if n_bits == 64 else i64((u64(1) << u64(n_bits)) - u64(1))
+        best[LEFT_SET] = (best[LEFT_SET] & -2) | i64(missing_left)
+
+
+def best_split(
+    histogram: Array,
+    cells: int,
+    count: int,
+    is_categorical: bool,
+    key: int,
+    sums: Array,
+    settings: Array,
+    x_log_x: Array,
+    to_beat: float,
+    best: Array,
+) -> float:
+    """Return the gain of the best cut of the listed slots; if it is the best so far, record it."""
+    if count < 2:
+        return CONSTANT
+    has_missing = best[ORDER] == 0
+    if is_categorical:
+        _sort_categories(histogram, cells, sums, best, count, key)
+    best[ORDER + count] = 0
+    top = NO_SPLIT
+    top_cut = 0
+    top_left = 0
+    missing_left = False
+    # Missing numbers are tried at the right end of the list, and then at the left.
+    for first in range(ORDER + i64(has_missing and not is_categorical), ORDER - 1, -1):
+        if cells == 2:
+            gain, cut, left = _scan_means(
+                histogram, sums, best, first, first + count, settings[MIN_LEAF]
+            )
+        else:
+            gain, cut, left = _scan_classes(
+                histogram, cells, sums, best, first, first + count, settings, x_log_x
+            )
+        # Missing against present is found first, and only with the missing on the right.
+        if gain > top and (is_categorical or best[cut] != 0):
+            top = gain
+            top_cut = cut
+            top_left = left
+            missing_left = first == ORDER
+    if top > max(to_beat, NO_SPLIT):
+        if not has_missing:
+            missing_left = 2 * (top_left & WEIGHT) > (i64(sums[TOTALS]) & WEIGHT)
+        elif is_categorical:
+            missing_left = False
+            for place in range(ORDER, top_cut + 1):
+                missing_left = missing_left or best[place] == 0
+        best[LEFT_ROWS] = top_left >> ROWS_SHIFT
+        _write_left_set(best, ORDER, top_cut, count, is_categorical, missing_left)
+    return top

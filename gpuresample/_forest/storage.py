@@ -1,0 +1,170 @@
+"""The saved form of a forest: a NumPy .npz archive with a JSON header, and no pickle inside."""
+
+import json
+import os
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .layout import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
+from .trees import Trees, find_fault
+
+FORMAT_VERSION = 1
+_MAGIC = "gpuresample forest"
+# Fitted attributes that are numbers or strings, and those that are arrays.
+_SCALARS = {"n_features_in_": int, "_key": int, "_n_rows": int, "_n_draws": int, "_checksum": str}
+_TREES = ["_nodes", "_roots", "_sets", "_shares"]
+_ARRAYS = [*_TREES, "_importance_sums", "_units", "_weights", "classes_", "feature_names_in_"]
+_ARRAYS += ["oob_decision_function_", "oob_prediction_"]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if np.iterable(value) and not isinstance(value, bytes):
+        return list(value)
+    raise TypeError(
+        f"A forest with the label, category or parameter {value!r} cannot be saved without pickle. "
+        "Use strings or numbers, or pickle the forest."
+    )
+
+
+def write(path: Any, kind: str, params: dict[str, Any], fitted: dict[str, Any]) -> None:
+    params = params | {"oob_score": bool(params["oob_score"]), "device": None}
+    if not isinstance(params["random_state"], int | np.integer):
+        params["random_state"] = None  # the key that it gave is saved
+    if isinstance(params.get("class_weight"), dict):
+        params["class_weight"] = list(params["class_weight"].items())
+    arrays = {name: fitted[name] for name in _ARRAYS if fitted.get(name) is not None}
+    header = {
+        "format": _MAGIC,
+        "version": FORMAT_VERSION,
+        "kind": kind,
+        "params": params,
+        "scalars": {name: fitted[name] for name in _SCALARS},
+        "oob_score": fitted.get("oob_score_"),
+        "categories": [[j, list(numbers.items())] for j, numbers in fitted["_categories"].items()],
+        "objects": {
+            name: arrays.pop(name) for name in list(arrays) if arrays[name].dtype.hasobject
+        },
+    }
+    text = np.frombuffer(json.dumps(header, default=_plain).encode(), np.uint8)
+    target = Path(path).resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
+        partial = Path(folder, target.name)
+        with partial.open("wb") as file:
+            np.savez(file, header=text, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+
+
+def read(path: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """Return the kind, the parameters and the fitted attributes, all checked."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                arrays = {
+                    name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist()
+                }
+            header = json.loads(arrays.pop("header").tobytes())
+            if header["format"] != _MAGIC:
+                raise ValueError("it is another kind of archive")
+            if not header["version"] > FORMAT_VERSION:
+                return _contents(header, arrays)
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ) as error:
+            raise ValueError(f"{path} is damaged, or is not a saved forest: {error}.") from error
+    raise ValueError(
+        f"{path} has format version {header['version']}, and this gpuresample reads up to "
+        f"{FORMAT_VERSION}. Upgrade gpuresample."
+    )
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError("it is compressed")  # so that a small file cannot claim much memory
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if (
+            np.prod(shape, dtype=object) * dtype.itemsize
+            != archive.getinfo(name).file_size - member.tell()
+        ):
+            raise ValueError(f"{name} has the wrong size")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _contents(
+    header: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    arrays |= {name: np.array(values, object) for name, values in header["objects"].items()}
+    fitted: dict[str, Any] = {"_units": None, "_weights": None}
+    fitted |= {name: arrays[name] for name in _ARRAYS if name in arrays}
+    fitted |= {name: header["scalars"][name] for name in _SCALARS}
+    fitted["_categories"] = {j: dict(pairs) for j, pairs in header["categories"]}
+    if header["oob_score"] is not None:
+        fitted["oob_score_"] = header["oob_score"]
+    params = dict(header["params"])
+    if isinstance(params.get("class_weight"), list):
+        params["class_weight"] = dict(params["class_weight"])
+    if header["kind"] not in ("classifier", "regressor") or ("classes_" in fitted) != (
+        header["kind"] == "classifier"
+    ):
+        raise ValueError("it is of no known kind")
+    require_consistent(fitted)
+    return header["kind"], params, fitted
+
+
+def require_consistent(fitted: dict[str, Any]) -> None:
+    if any(type(fitted[name]) is not kind for name, kind in _SCALARS.items()):
+        raise ValueError("a size has the wrong type")
+    n, p, units, categories = (
+        fitted[k] for k in ("_n_rows", "n_features_in_", "_units", "_categories")
+    )
+    n_classes = len(fitted.get("classes_", ()))
+    shapes = {"_importance_sums": (p,), "feature_names_in_": (p,), "_units": (n,), "_weights": (n,)}
+    shapes |= {
+        "oob_prediction_": (n,),
+        "oob_decision_function_": (n, n_classes),
+        "classes_": (max(n_classes, 1),),
+    }
+    if any(
+        fitted.get(name) is not None and fitted[name].shape != shape
+        for name, shape in shapes.items()
+    ):
+        raise ValueError("its arrays disagree in size")
+    if not (
+        0 < n <= MAX_ROWS
+        and 0 < p < MAX_COLUMNS
+        and 0 <= fitted["_key"] < 2**64
+        and 0 <= fitted["_n_draws"] <= n
+    ):
+        raise ValueError("a size is out of range")
+    if units is not None and not (
+        units.dtype == np.int32 and units.min() >= 0 and 0 < units.max() <= n
+    ):
+        raise ValueError("its groups are wrong")
+    numbers = [number for values in categories.values() for number in values.values()]
+    if not (set(categories) <= set(range(p)) and set(numbers) <= set(range(MAX_CATEGORIES))):
+        raise ValueError("its categories are wrong")
+    if fault := find_fault(
+        Trees(*(fitted[name] for name in _TREES)), p, list(categories), n_classes
+    ):
+        raise ValueError(fault)

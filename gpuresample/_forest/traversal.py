@@ -1,0 +1,231 @@
+"""Send rows down fitted trees."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from .._backend import Array, Backend
+from .._backend.kernel import Kernel, i64, u64
+from .._runtime import Runner
+from .bags import Bags
+from .layout import CHILD, FEATURE_SHIFT, IS_CATEGORICAL, LINK, MISSING_RIGHT_SHIFT, VALUE
+from .trees import Trees
+
+# A step down a tree, in the cost of draws, times the usual depth.
+DESCENT_COST = 40
+
+
+def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
+    """Return the number, in its tree, of the child that a feature's value leads to."""
+    is_missing = value != value
+    goes_right = i64(value > threshold)
+    if link & IS_CATEGORICAL:
+        bit = 0 if is_missing else i64(value) + 1
+        goes_right = ~sets[i64(threshold), bit >> 6] >> (bit & 63) & 1
+    return (link & CHILD) + (goes_right | i64(is_missing) & link >> MISSING_RIGHT_SHIFT)
+
+
+def descend(
+    lane: int,
+    width: int,
+    scratch: Array,
+    tile: int,
+    count: int,
+    X: Array,
+    first: int,
+    nodes: Array,
+    root: int,
+    sets: Array,
+) -> None:
+    """Walk rows to their leaves, and put each leaf's number in ``scratch[row - first]``.
+
+    The lane's rows are listed in ``scratch[tile + lane : tile + count : width]``. All take one step
+    before any takes the next, so that a CPU overlaps their loads and has no branch to mispredict.
+    """
+    for place in range(lane, count, width):
+        scratch[u64(scratch[u64(tile + place)])] = 0
+    while count > lane:
+        kept = lane
+        for place in range(lane, count, width):
+            row = i64(scratch[u64(tile + place)])
+            number = i64(scratch[u64(row)])
+            link = i64(nodes[u64(2 * (root + number) + LINK)])
+            walks_on = i64(link >= 0)
+            link &= -walks_on
+            value = X[u64(first + row), u64(link >> FEATURE_SHIFT)]
+            child = child_for(value, nodes[u64(2 * (root + number) + VALUE)], link, sets)
+            scratch[u64(row)] = np.int32(child if walks_on else number)
+            scratch[u64(tile + kept)] = np.int32(row)
+            kept += walks_on * width
+        count = kept
+
+
+def list_rows(
+    lane: int,
+    width: int,
+    scratch: Array,
+    tile: int,
+    first: int,
+    n_rows: int,
+    in_bag: Array,
+    tree: int,
+) -> int:
+    """List the lane's rows for `descend`: those out of the bag, or all if ``in_bag`` is empty.
+
+    The others get the leaf -1. Return where the list ends.
+    """
+    count = lane
+    for row in range(lane, min(tile, n_rows - first), width):
+        scratch[u64(row)] = -1
+        scratch[u64(tile + count)] = np.int32(row)
+        if in_bag.shape[0] == 0:
+            count += width
+        else:
+            count += width * i64(in_bag[tree, u64(first + row)] == 0)
+    return count
+
+
+@cache
+def _kernels(tile: int) -> tuple[Kernel, Kernel]:
+    def find_leaves(
+        item: int,
+        lane: int,
+        width: int,
+        scratch: Array,
+        X: Array,
+        nodes: Array,
+        roots: Array,
+        sets: Array,
+        in_bag: Array,
+        leaves: Array,
+    ) -> None:
+        first = item * tile
+        for tree in range(leaves.shape[0]):
+            count = list_rows(lane, width, scratch, tile, first, X.shape[0], in_bag, tree)
+            descend(lane, width, scratch, tile, count, X, first, nodes, roots[tree], sets)
+            for row in range(lane, min(tile, X.shape[0] - first), width):
+                leaves[tree, u64(first + row)] = scratch[u64(row)]
+
+    def add_predictions(
+        item: int,
+        lane: int,
+        width: int,
+        scratch: Array,
+        X: Array,
+        nodes: Array,
+        roots: Array,
+        sets: Array,
+        in_bag: Array,
+        shares: Array,
+        scale: float,
+        totals: Array,
+    ) -> None:
+        """Add each tree's prediction, in order, and in a last column the number of trees."""
+        first = item * tile
+        n_classes = shares.shape[1]
+        for tree in range(roots.shape[0]):
+            count = list_rows(lane, width, scratch, tile, first, X.shape[0], in_bag, tree)
+            descend(lane, width, scratch, tile, count, X, first, nodes, roots[tree], sets)
+            for row in range(lane, min(tile, X.shape[0] - first), width):
+                if scratch[u64(row)] >= 0:
+                    total = totals[u64(first + row)]
+                    value = nodes[u64(2 * (roots[tree] + scratch[u64(row)]) + VALUE)]
+                    total[u64(total.shape[0] - 1)] += 1.0
+                    if n_classes == 0:
+                        total[0] += value * scale  # a power of two, so fusing changes nothing
+                    elif value < n_classes:
+                        total[u64(i64(value))] += 1.0
+                    else:
+                        for column in range(n_classes):
+                            total[u64(column)] += shares[i64(value) - n_classes, u64(column)]
+
+    return Kernel(find_leaves, 2 * tile, np.int32), Kernel(add_predictions, 2 * tile, np.int32)
+
+
+class DeviceTrees:
+    """Trees where kernels can read them. With ``votes``, each leaf is all for its main class."""
+
+    def __init__(self, trees: Trees, backend: Backend, votes: bool) -> None:
+        self.source, self.backend, self.votes = trees, backend, votes
+        shares = trees.shares
+        if votes and len(shares):
+            shares = (shares.argmax(axis=1)[:, None] == np.arange(shares.shape[1])).astype(float)
+        self.nodes, self.roots, self.sets, self.shares = map(
+            backend.from_host, (trees.nodes.reshape(-1), trees.roots, trees.sets, shares)
+        )
+        self.n_trees, self.n_outputs = trees.n_trees, max(1, shares.shape[1])
+        self._everyone = backend.zeros((0, 0))
+        # Sums of leaves near the largest float would overflow.
+        is_huge = (
+            not shares.shape[1]
+            and np.abs(trees.nodes[:, VALUE]).max(where=trees.nodes[:, LINK] < 0, initial=0) > 1e290
+        )
+        self.scale = 2.0**-40 if is_huge else 1.0
+
+    def _over_rows(
+        self,
+        runner: Runner,
+        X: Array,
+        n_trees: int,
+        work: Callable[[int, int, Array], None],
+        label: str | None,
+    ) -> None:
+        backend, tile = self.backend, self.backend.tuning.descent_rows
+        batch = backend.batch_size(DESCENT_COST * n_trees, 8 * X.shape[1] + 4 * n_trees, large=True)
+        runner.run(
+            lambda start, stop: work(start, stop, backend.to_float64(X[start:stop, :])),
+            X.shape[0],
+            max(batch, tile),
+            label=label,
+        )
+
+    def _launch(
+        self, which: int, block: Array, roots: Array, in_bag: Array, *outputs: Array
+    ) -> None:
+        tile = self.backend.tuning.descent_rows
+        arguments = (block, self.nodes, roots, self.sets, in_bag, *outputs)
+        self.backend.launch(
+            _kernels(tile)[which], -(-block.shape[0] // tile), *arguments, lanes=tile
+        )
+
+    def leaves(self, runner: Runner, X: Array) -> Array:
+        """Return (rows, trees) leaf numbers."""
+        self.backend.require_memory(
+            8 * X.shape[0] * self.n_trees,
+            "The leaves of all rows in all trees",
+            "Pass fewer rows at a time.",
+        )
+        out = self.backend.empty((X.shape[0], self.n_trees), "int64")
+
+        def store(start: int, stop: int, block: Array) -> None:
+            found = self.backend.empty((self.n_trees, stop - start), "int32")
+            self._launch(0, block, self.roots, self._everyone, found)
+            out[start:stop, :] = found.mT
+
+        self._over_rows(runner, X, self.n_trees, store, "rows")
+        return out
+
+    def predict(self, runner: Runner, X: Array, bags: Bags | None = None) -> Array:
+        """Return (rows, outputs) means over the trees; with ``bags``, out of bag, or else NaN."""
+        backend, n = self.backend, X.shape[0]
+        totals = backend.zeros((n, self.n_outputs + 1))
+        if bags is None:
+            self._add(runner, X, range(self.n_trees), None, totals)
+        else:
+            device_bags, step = bags.on(backend), backend.batch_size(1e-9, 8 * n, large=True)
+            for first in range(0, self.n_trees, step):
+                trees = range(first, min(first + step, self.n_trees))
+                self._add(runner, X, trees, device_bags.counts(trees.start, trees.stop), totals)
+        with np.errstate(invalid="ignore"):
+            return totals[:, :-1] / (totals[:, -1:] * self.scale)
+
+    def _add(
+        self, runner: Runner, X: Array, trees: range, in_bag: Array | None, totals: Array
+    ) -> None:
+        def add(start: int, stop: int, block: Array) -> None:
+            mask = self._everyone if in_bag is None else in_bag[:, start:stop]
+            roots = self.roots[trees.start : trees.stop]
+            self._launch(1, block, roots, mask, self.shares, self.scale, totals[start:stop, :])
+
+        self._over_rows(runner, X, len(trees), add, "rows" if in_bag is None else None)
