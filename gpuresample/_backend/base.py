@@ -124,6 +124,10 @@ class Backend(ABC):
     def _take(self, array: Array, rows: Array) -> Array:
         return self.xp.take(array, rows, axis=0)
 
+    def put(self, array: Array, rows: Array, values: Array) -> None:
+        """Assign to distinct rows, for which the array API has no spelling."""
+        array[rows] = values
+
     def bits(self, array: Array) -> Array:
         """View floats as signed integers of the same size."""
         return array.view(f"i{array.dtype.itemsize}")

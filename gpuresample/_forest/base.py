@@ -160,7 +160,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     def _require_continuable(self, fitted: dict[str, Any], n_trees: int) -> None:
         if n_trees < self._trees.n_trees:
             raise ValueError(
-                f"With `warm_start`, `n_estimators` must be at least the {self._trees.n_trees} trees so far."
+                f"With `warm_start`, `n_estimators` cannot fall below {self._trees.n_trees}."
             )
         names = ("_checksum", "_n_draws", "_units", "_categories", "classes_")
         if not all(np.array_equal(fitted.get(name), getattr(self, name, None)) for name in names):

@@ -57,6 +57,13 @@ def _write_ranks(
         ranks[column, u64(row)] = np.uint16(rank)
 
 
+def row_at_end(end: int, feature: int, side: int, end_rows: Array) -> int:
+    """Return the row of the least (side 0) or greatest value of an end: a rank with some row."""
+    if end_rows.shape[1] > 1:
+        return i64(end_rows[feature, end >> CODE_SHIFT, side])
+    return end & FIELD
+
+
 _WRITE_RANKS = Kernel(_write_ranks)
 
 
@@ -73,7 +80,8 @@ class Binned:
         #: Each feature's number of ranks; -1 for a categorical one.
         self.n_levels = backend.from_host(-is_categorical.astype(np.int64))
         self.has_categories = bool(categorical)
-        self._end_rows = backend.empty((p, MAX_RANK + 1 if n > MAX_RANK else 1, 2), "int32")
+        #: (features, ranks, 2) rows of each rank's least and greatest value, if ranks are shared.
+        self.end_rows = backend.empty((p, MAX_RANK + 1 if n > MAX_RANK else 1, 2), "int32")
 
         def rank_columns(start: int, stop: int) -> None:
             columns = backend.to_float64(backend.contiguous(X[:, start:stop].mT))
@@ -84,28 +92,18 @@ class Binned:
             distinct = xp.cumulative_sum(xp.astype(is_new, xp.int64), axis=1, include_initial=True)
             n_levels = xp.where(self.n_levels[start:stop] < 0, -1, distinct[:, -1] + 1)
             self.n_levels[start:stop] = n_levels
-            outputs = self.ranks[start:stop, :], self._end_rows[start:stop, ...]
+            outputs = self.ranks[start:stop, :], self.end_rows[start:stop, ...]
             n_items = (stop - start) * -(-n // _ROWS_PER_ITEM)
             backend.launch(
                 _WRITE_RANKS, n_items, order, ordered, distinct, n_levels, *outputs, lanes=n
             )
 
-        runner.run(rank_columns, p, backend.batch_size(30 * n, 8 * n))
+        runner.run(rank_columns, p, backend.batch_size(5 * n, 64 * n, large=True))
 
-    def thresholds(self, features: Array, left_ends: Array, right_ends: Array) -> Array:
-        """Return values midway across the gaps; where only missing ones go right, the largest."""
-        xp = self.backend.xp
-        below, above = (
-            self._values(features, ends, side) for ends, side in ((left_ends, 1), (right_ends, 0))
-        )
-        middle = below / 2 + above / 2
-        middle = xp.where((below <= middle) & (middle < above), middle, below)
-        return xp.where(right_ends == 0, float(np.finfo(np.float64).max), middle)
-
-    def _values(self, features: Array, ends: Array, side: int) -> Array:
-        xp, rows = self.backend.xp, ends & FIELD
-        if self._end_rows.shape[1] > 1:
-            cells = 2 * (features * (MAX_RANK + 1) + (ends >> CODE_SHIFT)) + side
-            shared = xp.astype(xp.take(xp.reshape(self._end_rows, (-1,)), cells), xp.int64)
-            rows = xp.where(ends > FIELD, shared, rows)
-        return self.backend.to_float64(self._X[rows, features])
+    def thresholds(self, features: Array, below: Array, above: Array) -> Array:
+        """Return values midway between these rows' values; where ``above`` is -1, the largest."""
+        backend, xp = self.backend, self.backend.xp
+        low, high = (backend.to_float64(self._X[rows, features]) for rows in (below, above))
+        middle = low / 2 + high / 2
+        middle = xp.where((low <= middle) & (middle < high), middle, low)
+        return xp.where(above < 0, float(np.finfo(np.float64).max), middle)

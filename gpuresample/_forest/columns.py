@@ -58,8 +58,8 @@ class Columns:
         series = self._frame[:, j]
         if series.dtype.is_temporal():
             raise TypeError(
-                f"Column {self.names[j]!r} of `X` holds dates or times. Convert it to numbers, such "
-                "as days since a fixed date, or drop it."
+                f"Column {self.names[j]!r} of `X` holds dates or times. Convert it to numbers, "
+                "such as days since a fixed date, or drop it."
             )
         return np.asarray(series.to_numpy())
 
@@ -181,7 +181,7 @@ def require_no_infinity(X: Array, runner: Runner) -> None:
         )
     if any(map(bool, flags)):
         raise ValueError(
-            "`X` contains infinity. Replace it with a large number, or with NaN for a missing value."
+            "`X` contains infinity. Replace it with a large number, or with NaN if it is missing."
         )
 
 

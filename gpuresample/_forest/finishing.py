@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import Array
 from .._backend.kernel import Kernel, atomic_add, f64, i64, u64
-from .binning import Binned
+from .binning import Binned, row_at_end
 from .layout import (
     CHILD,
     FEATURE_SHIFT,
@@ -29,6 +29,7 @@ from .targets import Targets
 from .trees import Trees
 
 _ONE = 2.0**62
+_FEATURE, _CELL, _BELOW, _ABOVE = range(4)
 
 
 @dataclass
@@ -81,6 +82,57 @@ def _sum_leaves(
 _SUM_LEAVES = Kernel(_sum_leaves)
 
 
+def _link_nodes(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    teams: int,
+    offsets: Array,
+    earlier: Array,
+    places: Array,
+    grown: Array,
+    splits: Array,
+    end_rows: Array,
+    values: Array,
+    n_features: int,
+    nodes: Array,
+    sources: Array,
+) -> None:
+    """Copy a part of a tree's nodes, with their children's final numbers.
+
+    Children lie in the order of their parents' names, two to each, after the root. ``sources`` gets
+    each split's feature, its cell among the importances, and the rows around its threshold.
+    """
+    tree = item // teams
+    first = earlier[offsets[tree]]
+    count = 1 + 2 * (earlier[offsets[tree + 1]] - first)
+    root = 2 * first + tree
+    team = item - tree * teams
+    for number in range(
+        root + count * team // teams + lane, root + count * (team + 1) // teams, width
+    ):
+        value = grown[places[number], VALUE]
+        link = i64(grown[places[number], LINK])
+        if link > 0:
+            middle = link & CHILD
+            feature = link >> FEATURE_SHIFT
+            sources[_FEATURE, number] = feature
+            sources[_CELL, number] = 1 + tree * n_features + feature
+            if not link & IS_CATEGORICAL:
+                sources[_BELOW, number] = row_at_end(splits[middle, 0], feature, 1, end_rows)
+                above = splits[middle, 1]
+                sources[_ABOVE, number] = row_at_end(above, feature, 0, end_rows) if above else -1
+            link += 1 + 2 * (earlier[middle] - first) - middle
+        elif link == LEAF:
+            value = values[i64(value)]
+        nodes[number, VALUE] = value
+        nodes[number, LINK] = f64(link)
+
+
+_LINK_NODES = Kernel(_link_nodes)
+
+
 def finish(
     growth: Growth,
     binned: Binned,
@@ -91,79 +143,63 @@ def finish(
 ) -> tuple[Trees, np.ndarray]:
     """Return the trees, and (trees, features) shares of each one's fall in impurity."""
     backend, xp = binned.backend, binned.backend.xp
-    (places,) = xp.nonzero(growth.nodes[:, LINK] != 0)
-    nodes = xp.take(growth.nodes, places, axis=0)
-    roots = xp.searchsorted(places, 2 * growth.offsets)
+    n_trees, n_features = growth.offsets.shape[0] - 1, binned.ranks.shape[0]
+    is_used = growth.nodes[:, LINK] != 0
+    (places,) = xp.nonzero(is_used)
+    earlier = xp.cumulative_sum(xp.astype(is_used[::2], xp.int64), include_initial=True)
+    nodes, sources = (
+        backend.empty((places.shape[0], 2)),
+        backend.zeros((4, places.shape[0]), "int64"),
+    )
+    teams = max(1, backend.tuning.teams // n_trees)
+    backend.launch(
+        _LINK_NODES,
+        n_trees * teams,
+        *(teams, growth.offsets, earlier, places, growth.nodes, growth.splits),
+        *(binned.end_rows, values, n_features, nodes, sources),
+        lanes=places.shape[0] // (n_trees * teams),
+    )
     value, link = nodes[:, VALUE], nodes[:, LINK]
-    is_split, is_pure, is_mixed = link > 0, link == LEAF, link == MIXED_LEAF
-
-    def trees_of(rows: Array) -> Array:
-        return xp.searchsorted(growth.offsets, rows, side="right") - 1
-
-    links = xp.astype(link[is_split], xp.int64)
-    middles, features = links & CHILD, links >> FEATURE_SHIFT
-    owners = trees_of(middles)
-    importances = _importances(
-        *map(backend.to_host, (owners, features, value[is_split])),
-        roots.shape[0] - 1,
-        binned.ranks.shape[0],
+    decreases = np.bincount(
+        backend.to_host(sources[_CELL, :]), backend.to_host(value), 1 + n_trees * n_features
     )
+    decreases = decreases[1:].reshape(n_trees, n_features)
+    overall = decreases.sum(axis=1, keepdims=True)
 
-    # Children lie in the order of their parents' names, two to each, after the root.
-    is_named = xp.astype(growth.nodes[::2, LINK] != 0, xp.int64)
-    earlier = xp.cumulative_sum(is_named, include_initial=True)
-    children = 1 + 2 * (
-        xp.take(earlier, middles) - xp.take(xp.take(earlier, growth.offsets), owners)
-    )
-    link[is_split] = xp.astype(links - middles + children, xp.float64)
-
-    ends = xp.take(growth.splits, middles, axis=0)
-    is_set = links & IS_CATEGORICAL > 0
-    thresholds = binned.thresholds(
-        features, *(xp.where(is_set, 0, ends[:, side]) for side in (0, 1))
-    )
+    (splits,) = xp.nonzero(link > 0)
+    around = (xp.take(sources[row, :], splits) for row in (_FEATURE, _BELOW, _ABOVE))
+    backend.put(value, splits, binned.thresholds(*around))
     sets = np.empty((0, SET_WORDS), np.int64)
     if binned.has_categories:
-        numbers = xp.cumulative_sum(xp.astype(is_set, xp.float64)) - 1
-        thresholds = xp.where(is_set, numbers, thresholds)
-        sets = backend.to_host(xp.take(ends, xp.nonzero(is_set)[0], axis=0))
-    value[is_split] = thresholds
+        links = xp.astype(xp.take(growth.nodes, xp.take(places, splits), axis=0)[:, LINK], xp.int64)
+        (by_set,) = xp.nonzero(links & IS_CATEGORICAL)
+        sets = backend.to_host(xp.take(growth.splits, xp.take(links, by_set) & CHILD, axis=0))
+        backend.put(
+            value, xp.take(splits, by_set), xp.astype(backend.arange(0, len(sets)), xp.float64)
+        )
 
-    starts = xp.astype(value[is_mixed], xp.int64)
-    leaves = xp.take(growth.leaves, starts, axis=0)
+    (mixed,) = xp.nonzero(link == MIXED_LEAF)
+    starts = xp.astype(value[mixed], xp.int64)
+    leaves, shares = xp.take(growth.leaves, starts, axis=0), np.empty((0, 0))
     totals = backend.zeros((leaves.shape[0], max(targets.n_classes, 1)), "uint64")
-    arguments = (
-        leaves,
-        trees_of(starts),
-        growth.entries,
-        growth.units,
-        scaled_values,
-        settings,
-        totals,
+    trees = xp.searchsorted(growth.offsets, starts, side="right") - 1
+    arguments = (leaves, trees, growth.entries, growth.units, scaled_values, settings, totals)
+    backend.launch(
+        _SUM_LEAVES, leaves.shape[0], *arguments, lanes=growth.entries.shape[1] // nodes.shape[0]
     )
-    lanes = growth.entries.shape[1] // nodes.shape[0]
-    backend.launch(_SUM_LEAVES, leaves.shape[0], *arguments, lanes=lanes)
-    totals, shares = xp.astype(totals, xp.float64), np.empty((0, 0))
+    totals = xp.astype(totals, xp.float64)
     if targets.n_classes:
         shares = backend.to_host(
             totals / xp.astype(leaves[:, LEAF_UNITS : LEAF_UNITS + 1], xp.float64)
         )
-        value[is_mixed] = xp.astype(
-            targets.n_classes + backend.arange(0, leaves.shape[0]), xp.float64
-        )
+        predictions = xp.astype(targets.n_classes + backend.arange(0, len(shares)), xp.float64)
     else:
-        value[is_pure] = xp.take(values, xp.astype(value[is_pure], xp.int64))
         low, high = (xp.take(values, leaves[:, end]) for end in (LEAF_LOW, LEAF_HIGH))
         half_rise = (high / 2 - low / 2) * (totals[:, 0] / _ONE)  # the whole might overflow
-        value[is_mixed] = low + half_rise + half_rise
-    link[is_mixed] = LEAF
-    return Trees(backend.to_host(nodes), backend.to_host(roots), sets, shares), importances
-
-
-def _importances(
-    trees: np.ndarray, features: np.ndarray, decreases: np.ndarray, n_trees: int, n_features: int
-) -> np.ndarray:
-    totals = np.bincount(trees * n_features + features, decreases, n_trees * n_features)
-    totals = totals.reshape(n_trees, n_features)
-    overall = totals.sum(axis=1, keepdims=True)
-    return totals / np.where(overall > 0, overall, 1)
+        predictions = low + half_rise + half_rise
+    backend.put(value, mixed, predictions)
+    backend.put(link, mixed, xp.full_like(predictions, LEAF))
+    roots = backend.to_host(xp.searchsorted(places, 2 * growth.offsets))
+    return Trees(backend.to_host(nodes), roots, sets, shares), decreases / np.where(
+        overall > 0, overall, 1
+    )

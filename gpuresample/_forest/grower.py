@@ -242,7 +242,7 @@ class Grower:
             gains,
             decreases,
         )
-        over_rows(levels.MOVE, ranks, self._min_decrease, decreases, bests, sums)
+        over_rows(levels.MOVE, ranks, n_levels, self._min_decrease, decreases, bests, sums)
         outputs = (growth.nodes, growth.splits, growth.leaves, children)
         over_nodes(
             levels.FINISH,

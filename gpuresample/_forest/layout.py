@@ -34,12 +34,14 @@ UNITS, HIGH_CODE, LOW_CODE, LEFT_MOVED, RIGHT_MOVED, LEFT_END, RIGHT_END, TOTALS
 # A node's int64 state. After CLASS_CELLS come each class's cell, and then the shuffled features.
 CELLS, WEIGHT_SHIFT, CLASS_CELLS = range(3)
 
-# The best split so far, and the int64 workspace of the search for it.
-FEATURE, LOW_RANK, STRETCH, LEFT_ROWS, LEFT_SET = range(5)
+# The best split so far, and the int64 workspace of the search for it. The search leaves in CUT the
+# last slot on the left, and `settle` turns that into the last rank.
+FEATURE, CUT, MISSING_RIGHT, LEFT_ROWS, LEFT_SET = range(5)
 OCCUPIED = LEFT_SET + SET_WORDS
 ORDER = OCCUPIED + SET_WORDS
-SORT_KEYS = ORDER + SLOTS + 1
-LEFT_WEIGHTS = SORT_KEYS + SLOTS + 1
+SORT_KEYS = LEFT_AMOUNTS = ORDER + SLOTS
+LEFT_SUMS = LEFT_AMOUNTS + SLOTS
+LEFT_WEIGHTS = LEFT_SUMS + SLOTS
 
 # Gains that are no split: all rows are alike in the feature, or no cut leaves enough on each side.
 CONSTANT = -2.0

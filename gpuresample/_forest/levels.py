@@ -8,26 +8,34 @@ from .._backend.kernel import Kernel, atomic_add, atomic_max, i64, u64
 from .layout import (
     CELLS,
     CONSTANT,
+    CUT,
     DEPTH,
     FEATURE,
     FIELD,
     KEY,
     LEFT_MOVED,
-    LOW_RANK,
     MAX_FEATURES,
     MAX_RANK,
+    MISSING_RIGHT,
     NODE_COLUMNS,
     OCCUPIED,
     RIGHT_MOVED,
     ROUND,
     START,
     STOP,
-    STRETCH,
     TREE,
 )
 from .node import encode, feature_list, plan, record_leaf, shuffle_features, summarise
 from .partition import goes_left, impurity_decrease, move_rows, record_split
-from .splitting import best_split, fill_histogram, list_slots, needs_window, rank_range, stretch_for
+from .splitting import (
+    best_split,
+    fill_histogram,
+    list_slots,
+    needs_window,
+    rank_range,
+    settle,
+    stretch_for,
+)
 
 
 def _share(item: int, teams: int, level: Array) -> tuple[int, int, int]:
@@ -218,9 +226,7 @@ def _search_level(
             best,
         )
         low, stretch = _window(n_levels[feature], windows[number][choice])
-        best[FEATURE] = feature
-        best[LOW_RANK] = low
-        best[STRETCH] = stretch
+        settle(feature, low, stretch, best)
 
 
 def _choose_level(
@@ -262,6 +268,7 @@ def _move_level(
     level: Array,
     entries: Array,
     ranks: Array,
+    n_levels: Array,
     min_decrease: float,
     decreases: Array,
     bests: Array,
@@ -273,12 +280,12 @@ def _move_level(
         best = bests[number][0]
         rows = entries[node[DEPTH] & 1]
         column = ranks[best[FEATURE]]
+        is_categorical = n_levels[best[FEATURE]] < 0
         n_left = 0
         n_rows = 0
         for place in range(first + lane, stop, width):
-            n_left += goes_left(
-                i64(column[u64(rows[u64(place)] & FIELD)]), best[LOW_RANK], best[STRETCH], best
-            )
+            rank = i64(column[u64(rows[u64(place)] & FIELD)])
+            n_left += goes_left(rank, is_categorical, best[CUT], best[MISSING_RIGHT], best)
             n_rows += 1
         left = node[START] + i64(atomic_add(sums[number], LEFT_MOVED, u64(n_left)))
         right = node[STOP] - 1 - i64(atomic_add(sums[number], RIGHT_MOVED, u64(n_rows - n_left)))
@@ -291,6 +298,7 @@ def _move_level(
             left,
             right,
             column,
+            is_categorical,
             best,
             sums[number],
         )

@@ -4,6 +4,7 @@ from .._backend import Array
 from .._backend.kernel import atomic_max, f64, i64, u64
 from .layout import (
     CODE_SHIFT,
+    CUT,
     DEPTH,
     FEATURE,
     FEATURE_SHIFT,
@@ -15,7 +16,7 @@ from .layout import (
     LEFT_ROWS,
     LEFT_SET,
     LINK,
-    LOW_RANK,
+    MISSING_RIGHT,
     MISSING_RIGHT_SHIFT,
     N_CLASSES,
     PLACE,
@@ -25,7 +26,6 @@ from .layout import (
     SET_WORDS,
     START,
     STOP,
-    STRETCH,
     TOTALS,
     TREE,
     UNITS,
@@ -33,10 +33,7 @@ from .layout import (
     WEIGHT,
 )
 from .node import child_keys, target_span
-from .splitting import slot_of
 
-# An end is a rank and a row in one number.
-_LAST_END = (1 << 16 + CODE_SHIFT) - 1
 _BITS_PER_NAT = 1.4426950408889634
 
 
@@ -53,9 +50,10 @@ def impurity_decrease(
     return share * variance * (2.0 if settings[N_CLASSES] > 0 else span * span)
 
 
-def goes_left(rank: int, low: int, stretch: int, best: Array) -> int:
-    slot = slot_of(rank, low, stretch)
-    return (best[u64(LEFT_SET + (slot >> 6))] >> (slot & 63)) & 1
+def goes_left(rank: int, is_categorical: bool, cut: int, missing_right: int, best: Array) -> int:
+    if is_categorical:
+        return (best[u64(LEFT_SET + (rank >> 6))] >> (rank & 63)) & 1
+    return i64(u64(rank - missing_right) <= u64(cut - missing_right))
 
 
 def move_rows(
@@ -67,30 +65,33 @@ def move_rows(
     left: int,
     right: int,
     ranks: Array,
+    is_categorical: bool,
     best: Array,
     sums: Array,
 ) -> None:
     """Write left rows upwards from ``left`` and the others downwards from ``right``.
 
-    Also note the rows on either side of the gap, between which the threshold will lie.
+    Also note the rows on either side of the gap, between which the threshold will lie: seen from
+    the gap as unsigned numbers, they are the largest and the smallest.
     """
-    low = best[LOW_RANK]
-    stretch = best[STRETCH]
-    left_end = 0
-    right_end = 0
+    cut = best[CUT]
+    missing_right = best[MISSING_RIGHT]
+    gap = (cut + 1) << CODE_SHIFT
+    largest = u64(0)
+    smallest = ~u64(0)
     for place in range(first, stop, step):
         entry = source[u64(place)]
         rank = i64(ranks[u64(entry & FIELD)])
-        is_left = goes_left(rank, low, stretch, best)
-        # Masks, since a branch here could not be predicted.
+        is_left = goes_left(rank, is_categorical, cut, missing_right, best)
+        # A mask, since a branch here could not be predicted.
         target[u64(right + ((left - right) & -is_left))] = entry
         left += is_left
         right += is_left - 1
-        end = rank << CODE_SHIFT | entry & FIELD
-        left_end = max(left_end, end & -is_left)
-        right_end = max(right_end, (_LAST_END - end) & (is_left - 1) & -i64(rank > 0))
-    atomic_max(sums, LEFT_END, u64(left_end))
-    atomic_max(sums, RIGHT_END, u64(right_end))
+        end = u64((rank << CODE_SHIFT | entry & FIELD) - gap)
+        largest = max(largest, end)
+        smallest = min(smallest, end)
+    atomic_max(sums, LEFT_END, largest)
+    atomic_max(sums, RIGHT_END, ~smallest)
 
 
 def record_split(
@@ -112,15 +113,17 @@ def record_split(
     start = node[START]
     stop = node[STOP]
     middle = start + best[LEFT_ROWS]
-    link = best[FEATURE] << FEATURE_SHIFT | (~best[LEFT_SET] & 1) << MISSING_RIGHT_SHIFT | middle
+    link = best[FEATURE] << FEATURE_SHIFT | best[MISSING_RIGHT] << MISSING_RIGHT_SHIFT | middle
     nodes[node[PLACE], VALUE] = decrease
     nodes[node[PLACE], LINK] = f64(link | (IS_CATEGORICAL if is_categorical else 0))
     if is_categorical:
         for word in range(SET_WORDS):
             splits[middle, word] = best[LEFT_SET + word]
     else:
-        splits[middle, 0] = i64(sums[LEFT_END])
-        splits[middle, 1] = _LAST_END - i64(sums[RIGHT_END]) if sums[RIGHT_END] > u64(0) else 0
+        gap = (best[CUT] + 1) << CODE_SHIFT
+        above = ~i64(sums[RIGHT_END])
+        splits[middle, 0] = gap + i64(sums[LEFT_END])
+        splits[middle, 1] = gap + above if above >= 0 else 0  # 0: only missing values go right
     left_key, right_key = child_keys(node[KEY], 0)
     depth = node[DEPTH] + 1
     tree = node[TREE]

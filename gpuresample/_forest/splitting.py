@@ -10,13 +10,18 @@ from .._backend import Array
 from .._backend.kernel import atomic_add, f64, i64, log, trailing_zeros, u64
 from .layout import (
     CONSTANT,
+    CUT,
+    FEATURE,
     FIELD,
     IS_ENTROPY,
+    LEFT_AMOUNTS,
     LEFT_ROWS,
     LEFT_SET,
+    LEFT_SUMS,
     LEFT_WEIGHTS,
     MAX_RANK,
     MIN_LEAF,
+    MISSING_RIGHT,
     NO_SPLIT,
     OCCUPIED,
     ORDER,
@@ -52,7 +57,8 @@ def stretch_for(low: int, high: int) -> int:
 
 
 def slot_of(rank: Any, low: int, stretch: int) -> int:
-    return max(((i64(rank) - low) * stretch >> 16) + 1, 0)
+    slot = ((i64(rank) - low) * stretch >> 16) + 1
+    return slot & ~(slot >> 63)  # 0 for a missing value
 
 
 def fill_histogram(
@@ -103,42 +109,44 @@ def list_slots(histogram: Array, cells: int, best: Array, are_marked: bool) -> i
     return count
 
 
-def clear_slots(histogram: Array, cells: int, best: Array, count: int) -> None:
+def _accumulate_means(histogram: Array, best: Array, count: int) -> None:
+    """Empty the listed slots into running totals."""
+    amount = u64(0)
+    total = u64(0)
     for place in range(count):
-        start = cells * best[u64(ORDER + place)]
-        histogram[u64(start)] = u64(0)
-        histogram[u64(start + 1)] = u64(0)
-        for cell in range(2, cells):
-            histogram[u64(start + cell)] = u64(0)
+        start = u64(2 * best[u64(ORDER + place)])
+        amount += histogram[start]
+        total += histogram[start + u64(1)]
+        histogram[start] = u64(0)
+        histogram[start + u64(1)] = u64(0)
+        best[u64(LEFT_AMOUNTS + place)] = i64(amount)
+        best[u64(LEFT_SUMS + place)] = i64(total)
 
 
 def _scan_means(
-    histogram: Array, sums: Array, best: Array, first: int, stop: int, min_leaf: int
+    sums: Array, best: Array, first: int, stop: int, skips_missing: bool, min_leaf: int
 ) -> tuple[float, int, int]:
-    """Return the largest fall in variance, the last place on the left, and the left amount."""
+    """Return the largest fall in variance of the cuts after places ``first .. stop - 1``.
+
+    Also return that place and its left amount. The missing go left unless they are skipped.
+    """
     total = i64(sums[TOTALS])
     total_sum = i64(sums[TOTALS + 1])
     mean = i64(sums[TOTALS + 1] // u64(total & WEIGHT))
+    skipped = best[LEFT_AMOUNTS] if skips_missing else 0
+    offset = mean * (total & WEIGHT) - total_sum - (2 * best[LEFT_SUMS] if skips_missing else 0)
     lowest = min_leaf << ROWS_SHIFT
-    left = 0
-    left_sum = 0
-    top = NO_SPLIT
-    cut = 0
-    top_left = 0
-    for place in range(first, stop - 1):
-        slot = best[u64(place)]
-        left += i64(histogram[u64(2 * slot)])
-        left_sum += i64(histogram[u64(2 * slot + 1)])
-        left_weight = left & WEIGHT
-        right_weight = (total - left) & WEIGHT
-        # The two sides' deviations from the mean; a mirrored split gives the same square.
-        contrast = f64(2 * left_sum - total_sum - mean * (left_weight - right_weight))
-        gain = contrast * contrast / f64(left_weight * right_weight)
-        is_better = (gain > top) & (min(left, total - left) >= lowest)
-        top = gain if is_better else top
-        cut = place if is_better else cut
-        top_left = left if is_better else top_left
-    return top, cut, top_left
+    top = -1
+    for place in range(first, stop):
+        left = best[u64(LEFT_AMOUNTS + place)] - skipped
+        # Left minus right deviations from the mean; a mirrored split gives the same square.
+        contrast = f64(2 * (best[u64(LEFT_SUMS + place)] - mean * (left & WEIGHT)) + offset)
+        gain = i64(contrast * contrast / f64((left & WEIGHT) * ((total - left) & WEIGHT)))
+        # With the place in its last bits, one integer maximum finds the first best, on vectors.
+        ranked = (gain | (SLOTS - 1)) - place
+        top = max(top, ranked if min(left, total - left) >= lowest else -1)
+    cut = ~top & (SLOTS - 1)
+    return NO_SPLIT if top < 0 else f64(top & -SLOTS), cut, best[LEFT_AMOUNTS + cut] - skipped
 
 
 def _x_log_x(weight: int, table: Array) -> float:
@@ -157,7 +165,7 @@ def _scan_classes(
     settings: Array,
     x_log_x: Array,
 ) -> tuple[float, int, int]:
-    """As `_scan_means`, for the fall in Gini impurity or in entropy (in nats)."""
+    """As `_scan_means`, for Gini impurity or entropy (in nats). Earlier places go right."""
     total = i64(sums[TOTALS])
     lowest = settings[MIN_LEAF] << ROWS_SHIFT
     squares = 0
@@ -172,8 +180,8 @@ def _scan_classes(
     top = NO_SPLIT
     cut = 0
     top_left = 0
-    for place in range(first, stop - 1):
-        start = cells * best[u64(place)]
+    for place in range(first, stop):
+        start = cells * best[u64(ORDER + place)]
         left += i64(histogram[u64(start)])
         left_squares = 0
         right_squares = 0
@@ -229,22 +237,14 @@ def _sort_categories(
         best[ORDER + place] = slot
 
 
-def _write_left_set(
-    best: Array, first: int, cut: int, count: int, is_categorical: bool, missing_left: bool
-) -> None:
+def _write_left_set(best: Array, cut: int, count: int) -> None:
     """Record which slots go left. Categories that the node lacks go with the missing values."""
-    if is_categorical:
-        for word in range(SET_WORDS):
-            best[LEFT_SET + word] = -1 if missing_left else 0
-        for place in range(
-            cut + 1 if missing_left else first, first + count if missing_left else cut + 1
-        ):
-            best[LEFT_SET + (best[place] >> 6)] ^= 1 << (best[place] & 63)
-    else:
-        for word in range(SET_WORDS):
-            n_bits = min(max(best[cut] + 1 - 64 * word, 0), 64)
-            best[LEFT_SET + word] = -1 if n_bits == 64 else i64((u64(1) << u64(n_bits)) - u64(1))
-        best[LEFT_SET] = (best[LEFT_SET] & -2) | i64(missing_left)
+    missing_left = best[MISSING_RIGHT] == 0
+    for word in range(SET_WORDS):
+        best[LEFT_SET + word] = -1 if missing_left else 0
+    for place in range(cut + 1 if missing_left else 0, count if missing_left else cut + 1):
+        slot = best[ORDER + place]
+        best[LEFT_SET + (slot >> 6)] ^= 1 << (slot & 63)
 
 
 def best_split(
@@ -259,40 +259,56 @@ def best_split(
     to_beat: float,
     best: Array,
 ) -> float:
-    """Return the gain of the best cut of the listed slots; if it is the best so far, record it."""
-    if count < 2:
-        return CONSTANT
+    """Return the gain of the best cut of the listed slots, and record it if it beats ``to_beat``.
+
+    The histogram is left empty.
+    """
     has_missing = best[ORDER] == 0
     if is_categorical:
         _sort_categories(histogram, cells, sums, best, count, key)
-    best[ORDER + count] = 0
-    top = NO_SPLIT
+    if cells == 2:
+        _accumulate_means(histogram, best, count)
+    top = CONSTANT if count < 2 else NO_SPLIT
     top_cut = 0
     top_left = 0
-    missing_left = False
-    # Missing numbers are tried at the right end of the list, and then at the left.
-    for first in range(ORDER + i64(has_missing and not is_categorical), ORDER - 1, -1):
+    missing_right = 0
+    # Missing numbers come first in the list. They are tried on the left, and then on the right.
+    for skip in range(1 + i64(has_missing and not is_categorical)):
         if cells == 2:
             gain, cut, left = _scan_means(
-                histogram, sums, best, first, first + count, settings[MIN_LEAF]
+                sums, best, skip, count - 1 + skip, skip == 1, settings[MIN_LEAF]
             )
         else:
             gain, cut, left = _scan_classes(
-                histogram, cells, sums, best, first, first + count, settings, x_log_x
+                histogram, cells, sums, best, skip, count - 1 + skip, settings, x_log_x
             )
-        # Missing against present is found first, and only with the missing on the right.
-        if gain > top and (is_categorical or best[cut] != 0):
+        # Missing against present is found both times, and kept with the missing on the right.
+        if gain >= 0 and (gain > top or (gain == top and top_cut == 0)):
             top = gain
             top_cut = cut
             top_left = left
-            missing_left = first == ORDER
+            missing_right = skip
+    if cells > 2:
+        for place in range(count):
+            start = cells * best[u64(ORDER + place)]
+            for cell in range(cells):
+                histogram[u64(start + cell)] = u64(0)
     if top > max(to_beat, NO_SPLIT):
         if not has_missing:
-            missing_left = 2 * (top_left & WEIGHT) > (i64(sums[TOTALS]) & WEIGHT)
+            missing_right = i64(2 * (top_left & WEIGHT) <= (i64(sums[TOTALS]) & WEIGHT))
         elif is_categorical:
-            missing_left = False
-            for place in range(ORDER, top_cut + 1):
-                missing_left = missing_left or best[place] == 0
+            for place in range(top_cut + 1, count):
+                missing_right |= i64(best[ORDER + place] == 0)
+        best[CUT] = best[ORDER + top_cut]
+        best[MISSING_RIGHT] = missing_right
         best[LEFT_ROWS] = top_left >> ROWS_SHIFT
-        _write_left_set(best, ORDER, top_cut, count, is_categorical, missing_left)
+        if is_categorical:
+            _write_left_set(best, top_cut, count)
     return top
+
+
+def settle(feature: int, low: int, stretch: int, best: Array) -> None:
+    """Complete a split that `best_split` has just recorded."""
+    best[FEATURE] = feature
+    last = low + i64(u64(max((best[CUT] << 16) - 1, 0)) // u64(stretch))
+    best[CUT] = min(last, MAX_RANK)

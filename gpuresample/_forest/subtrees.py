@@ -10,13 +10,11 @@ from .layout import (
     FEATURE,
     KEY,
     LEFT_ROWS,
-    LOW_RANK,
     MAX_FEATURES,
     NO_SPLIT,
     NODE_COLUMNS,
     START,
     STOP,
-    STRETCH,
     TOTALS,
     TREE,
 )
@@ -32,11 +30,11 @@ from .node import (
 from .partition import impurity_decrease, move_rows, record_split
 from .splitting import (
     best_split,
-    clear_slots,
     fill_histogram,
     list_slots,
     needs_window,
     rank_range,
+    settle,
     stretch_for,
 )
 
@@ -107,12 +105,10 @@ def _search(
                 top,
                 best,
             )
-            clear_slots(histogram, cells, best, count)
+            if gain > max(top, NO_SPLIT):
+                settle(feature, low, stretch, best)
             if gain > top:
                 top = gain
-                best[FEATURE] = feature
-                best[LOW_RANK] = low
-                best[STRETCH] = stretch
                 if stop - start == 2:  # every other split of two rows is a tie
                     break
     unshuffle_features(drawn, state, features)
@@ -191,8 +187,19 @@ def _grow_subtrees(
                 height -= 1
             else:
                 moved = entries[~node[DEPTH] & 1]
+                is_categorical = n_levels[best[FEATURE]] < 0
                 move_rows(
-                    start, stop, 1, rows, moved, start, stop - 1, ranks[best[FEATURE]], best, sums
+                    start,
+                    stop,
+                    1,
+                    rows,
+                    moved,
+                    start,
+                    stop - 1,
+                    ranks[best[FEATURE]],
+                    is_categorical,
+                    best,
+                    sums,
                 )
                 left_on_top = 1 if 2 * best[LEFT_ROWS] <= stop - start else 0
                 left = stack[height - 1 + left_on_top]
@@ -200,7 +207,7 @@ def _grow_subtrees(
                 record_split(
                     node,
                     decrease,
-                    n_levels[best[FEATURE]] < 0,
+                    is_categorical,
                     sums,
                     best,
                     nodes,

@@ -18,12 +18,13 @@ DESCENT_COST = 40
 
 def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
     """Return the number, in its tree, of the child that a feature's value leads to."""
-    is_missing = value != value
     goes_right = i64(value > threshold)
-    if link & IS_CATEGORICAL:
-        bit = 0 if is_missing else i64(value) + 1
-        goes_right = ~sets[i64(threshold), bit >> 6] >> (bit & 63) & 1
-    return (link & CHILD) + (goes_right | i64(is_missing) & link >> MISSING_RIGHT_SHIFT)
+    if value != value:
+        goes_right = link >> MISSING_RIGHT_SHIFT & 1
+    elif link & IS_CATEGORICAL:
+        bit = i64(value) + 1
+        goes_right = ~sets[u64(i64(threshold)), u64(bit >> 6)] >> (bit & 63) & 1
+    return (link & CHILD) + goes_right
 
 
 def descend(
@@ -43,22 +44,19 @@ def descend(
     The lane's rows are listed in ``scratch[tile + lane : tile + count : width]``. All take one step
     before any takes the next, so that a CPU overlaps their loads and has no branch to mispredict.
     """
-    for place in range(lane, count, width):
-        scratch[u64(scratch[u64(tile + place)])] = 0
     while count > lane:
         kept = lane
         for place in range(lane, count, width):
-            row = i64(scratch[u64(tile + place)])
-            number = i64(scratch[u64(row)])
-            link = i64(nodes[u64(2 * (root + number) + LINK)])
-            walks_on = i64(link >= 0)
-            link &= -walks_on
-            value = X[u64(first + row), u64(link >> FEATURE_SHIFT)]
-            child = child_for(value, nodes[u64(2 * (root + number) + VALUE)], link, sets)
-            scratch[u64(row)] = np.int32(child if walks_on else number)
-            scratch[u64(tile + kept)] = np.int32(row)
-            kept += walks_on * width
+            row = scratch[u64(tile + place)]
+            scratch[u64(tile + kept)] = row
+            kept += width * i64(nodes[u64(2 * (root + scratch[u64(row)]) + LINK)] >= 0)
         count = kept
+        for place in range(lane, count, width):
+            row = scratch[u64(tile + place)]
+            start = 2 * (root + scratch[u64(row)])
+            link = i64(nodes[u64(start + LINK)])
+            value = X[u64(first + row), u64(link >> FEATURE_SHIFT)]
+            scratch[u64(row)] = child_for(value, nodes[u64(start + VALUE)], link, sets)
 
 
 def list_rows(
@@ -77,12 +75,10 @@ def list_rows(
     """
     count = lane
     for row in range(lane, min(tile, n_rows - first), width):
-        scratch[u64(row)] = -1
-        scratch[u64(tile + count)] = np.int32(row)
-        if in_bag.shape[0] == 0:
-            count += width
-        else:
-            count += width * i64(in_bag[tree, u64(first + row)] == 0)
+        is_skipped = i64(in_bag.shape[0] > 0 and in_bag[tree, u64(first + row)] > 0)
+        scratch[u64(row)] = -is_skipped
+        scratch[u64(tile + count)] = row
+        count += width * (1 - is_skipped)
     return count
 
 

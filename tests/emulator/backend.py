@@ -70,6 +70,10 @@ class EmulatedBackend(CudaBackend):
     def triangular_factor(self, matrix):
         return strict.linalg.qr(matrix).R
 
+    def put(self, array, rows, values):
+        assert len(np.unique(self._memory_of(rows))) == rows.shape[0]
+        super().put(*map(self._memory_of, (array, rows, values)))
+
     def bits(self, array):
         return self.from_host(super().bits(self._memory_of(array)))
 
