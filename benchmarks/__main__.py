@@ -11,7 +11,7 @@ from gpuresample._backend import choose_backend, host
 
 from . import harness, startup
 
-SUITES = ["bootstrap", "cv"]
+SUITES = ["bootstrap", "cv", "forest"]
 
 
 def run_on(device, prefixes):

@@ -16,6 +16,10 @@ import gpuresample as gr
 print(time.perf_counter() - started)
 """
 BOOTSTRAP = "gr.bootstrap([i % 17 for i in range(2000)], 'mean', device='cpu')"
+FOREST = """
+X = [[i % 1001] for i in range(300_000)]
+gr.RandomForestRegressor(1, device="cpu").fit(X, range(300_000)).predict(X[:1])
+"""
 
 
 def _median_seconds(statement, cache=None, repeats=3):
@@ -36,6 +40,7 @@ def report():
             ("`import gpuresample`", "pass", cache, 0.3),
             ("import and first bootstrap ever", BOOTSTRAP, None, 10),
             ("the same in a later process", BOOTSTRAP, cache, 1.5),
+            ("import and first forest ever, of 300,000 rows", FOREST, None, 30),
         ]:
             taken = _median_seconds(statement, folder)
             print(f"| {label} | {duration(taken)} | {target} s{' (missed)' * (taken > target)} |")

@@ -4,7 +4,8 @@ Truth and predictions have shape (..., rows, columns), weights (..., rows, 1) or
 axes broadcast. Classes are codes from 0. An undefined score is NaN.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,41 +21,64 @@ def _mean(xp: Any, values: Array, weights: Array | None) -> Array:
     return xp.sum(values * weights, axis=-2) / xp.sum(weights, axis=-2)
 
 
-def _column_mse(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
+def _squared_errors(xp: Any, truth: Array, predicted: Array) -> Array:
     error = predicted - truth
-    return _mean(xp, error * error, weights)
+    return error * error
 
 
-def mse(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return xp.mean(_column_mse(xp, truth, predicted, weights), axis=-1)
+def _absolute_errors(xp: Any, truth: Array, predicted: Array) -> Array:
+    return xp.abs(predicted - truth)
 
 
-def rmse(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return xp.mean(xp.sqrt(_column_mse(xp, truth, predicted, weights)), axis=-1)
+def _hits(xp: Any, truth: Array, predicted: Array) -> Array:
+    return xp.astype(predicted == truth, xp.float64)
 
 
-def mae(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return xp.mean(_mean(xp, xp.abs(predicted - truth), weights), axis=-1)
-
-
-def r2(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
-    """Constant truth scores 1 if it is matched and else 0. One row has no score."""
-    error = _column_mse(xp, truth, predicted, weights)
-    shifted = truth - truth[..., :1, :]
-    variance = _column_mse(xp, shifted, _mean(xp, shifted, weights)[..., None, :], weights)
-    score = xp.where(variance > 0, 1 - error / variance, xp.astype(error == 0, xp.float64))
-    return xp.mean(score, axis=-1) * (1.0 if truth.shape[-2] > 1 else np.nan)
-
-
-def accuracy(xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return _mean(xp, xp.astype(predicted == truth, xp.float64), weights)[..., 0]
-
-
-def log_loss(xp: Any, truth: Array, probabilities: Array, weights: Array | None) -> Array:
+def _surprises(xp: Any, truth: Array, probabilities: Array) -> Array:
     places = xp.broadcast_to(truth, (*probabilities.shape[:-1], 1))
     of_truth = xp.take_along_axis(probabilities, places, axis=-1)
-    clipped = xp.minimum(xp.maximum(of_truth, _EPSILON), 1 - _EPSILON)
-    return _mean(xp, -xp.log(clipped), weights)[..., 0]
+    return -xp.log(xp.minimum(xp.maximum(of_truth, _EPSILON), 1 - _EPSILON))
+
+
+def _as_it_is(xp: Any, means: Array, truth: Array, weights: Array | None) -> Array:
+    return means
+
+
+def _root(xp: Any, means: Array, truth: Array, weights: Array | None) -> Array:
+    return xp.sqrt(means)
+
+
+def _share_explained(xp: Any, means: Array, truth: Array, weights: Array | None) -> Array:
+    """Constant truth scores 1 if it is matched and else 0. One row has no score."""
+    shifted = truth - truth[..., :1, :]
+    centre = _mean(xp, shifted, weights)[..., None, :]
+    variance = _mean(xp, _squared_errors(xp, shifted, centre), weights)
+    score = xp.where(variance > 0, 1 - means / variance, xp.astype(means == 0, xp.float64))
+    return score * (1.0 if truth.shape[-2] > 1 else np.nan)
+
+
+class MeanScore(NamedTuple):
+    """A score that needs only the means of a term per row, which add up over sets of rows."""
+
+    terms: Callable[[Any, Array, Array], Array]
+    of_column: Callable[[Any, Array, Array, Array | None], Array] = _as_it_is
+
+    def means(self, xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
+        return _mean(xp, self.terms(xp, truth, predicted), weights)
+
+    def from_means(self, xp: Any, means: Array, truth: Array, weights: Array | None) -> Array:
+        return xp.mean(self.of_column(xp, means, truth, weights), axis=-1)
+
+    def __call__(self, xp: Any, truth: Array, predicted: Array, weights: Array | None) -> Array:
+        return self.from_means(xp, self.means(xp, truth, predicted, weights), truth, weights)
+
+
+mse = MeanScore(_squared_errors)
+rmse = MeanScore(_squared_errors, _root)
+r2 = MeanScore(_squared_errors, _share_explained)
+mae = MeanScore(_absolute_errors)
+accuracy = MeanScore(_hits)
+log_loss = MeanScore(_surprises)
 
 
 def roc_auc(xp: Any, truth: Array, scores: Array, weights: Array | None) -> Array:

@@ -142,9 +142,9 @@ class Backend(ABC):
             return function(array, keepdims=True)
         return function(array, axis=axis, keepdims=True)
 
+    @abstractmethod
     def triangular_factor(self, matrix: Array) -> Array:
         """Return R of a QR factorisation. The array API would also form Q, at twice the cost."""
-        return self.xp.linalg.qr(matrix, mode="r")
 
     def batch_size(self, item_cost: float, item_bytes: float, *, large: bool = False) -> int:
         """Return how many items of this cost and temporary memory make one batch."""

@@ -50,6 +50,9 @@ class CpuBackend(Backend):
     def _take(self, array: Array, rows: Array) -> Array:
         return array[rows]  # numpy.take would first copy all of a strided array
 
+    def triangular_factor(self, matrix: Array) -> Array:
+        return np.linalg.qr(matrix, mode="r")
+
     def free_memory(self) -> int:
         import psutil
 

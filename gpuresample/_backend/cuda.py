@@ -47,6 +47,9 @@ class CudaBackend(Backend):
     def contiguous(self, array: Array) -> Array:
         return cupy.ascontiguousarray(array)
 
+    def triangular_factor(self, matrix: Array) -> Array:
+        return cupy.linalg.qr(matrix, mode="r")
+
     def to_float64(self, array: Array) -> Array:
         xp, wide = self.xp, super().to_float64(array)
         if array.dtype != xp.float32:

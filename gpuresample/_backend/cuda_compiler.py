@@ -30,6 +30,15 @@ def {name}_solo(n_items, {parameters}):
 """
 
 
+def _smaller(a: Any, b: Any) -> Any:
+    # CUDA's own min and max are ambiguous between an array's length and another integer.
+    return a if a < b else b
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return a if a > b else b
+
+
 def _trailing_zeros(word: Any) -> Any:
     return i64(cupy.log2(np.float32(u64(word) & (u64(0) - u64(word)))) + np.float32(0.5))
 
@@ -41,6 +50,8 @@ _ported: dict[Any, Any] = {
     barrier: jit.syncthreads,
     atomic_add: jit.atomic_add,
     atomic_max: jit.atomic_max,
+    min: _as_helper(_smaller),
+    max: _as_helper(_larger),
     log: cupy.log,
     trailing_zeros: _as_helper(_trailing_zeros),
 }

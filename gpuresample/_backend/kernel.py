@@ -77,6 +77,7 @@ def port(
             name: port(value, ported, compiler) if isinstance(value, FunctionType) else value
             for name, value in globals_of(function).items()
         }
+        scope |= {own.__name__: ported[own] for own in (min, max) if own in ported}
         ported[function] = compiler(with_globals(function, scope))
     return ported[function]
 

@@ -30,10 +30,8 @@ def evaluate(
         )
     for numbers, route in plan.routes:
         with route.backend.activate():
-            first = numbers[0]
-            RouteScores(task, route, numbers, estimators[first], scorers[first], sheet).run(
-                pool=pool
-            )
+            own = {number: estimators[number] for number in numbers}
+            RouteScores(task, route, own, scorers[numbers[0]], sheet).run(pool=pool)
     if plan.refits:
         refit_scores(
             task, {i: (estimators[i], scorers[i]) for i in sorted(plan.refits)}, sheet, pool=pool

@@ -60,7 +60,7 @@ def cross_val_score(
         raise TypeError("`scoring` must be one name or scorer. `GridSearchCV` takes several.")
     options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
     scorers = {"score": check_scoring(estimator, scoring)}
-    task = Task(estimator, X, y, cv, {"groups": groups} | (params or {}), scorers, options)
+    task = Task(estimator, X, y, cv, groups, params or {}, scorers, options)
     sheet, _ = evaluate(task, [estimator], {"score": scoring}, pool=False)
     if sheet.test.keys() != {"score"}:
         raise ValueError("`scoring` must return one number. `GridSearchCV` takes several.")
@@ -102,7 +102,7 @@ def cross_val_predict(
     """
     method = one_of(method, "method", _METHODS)
     options = Options(device, n_jobs, progress, verbose, pre_dispatch)
-    task = Task(estimator, X, y, cv, {"groups": groups} | (params or {}), {}, options)
+    task = Task(estimator, X, y, cv, groups, params or {}, {}, options)
     order = np.argsort(task.folds.test_rows, kind="stable")
     if not np.array_equal(np.asarray(task.folds.test_rows)[order], np.arange(task.n)):
         raise ValueError(

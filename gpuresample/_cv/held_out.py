@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,26 @@ from .recognise import final_step
 from .route import Route
 from .task import Task
 
+Respond = Callable[[str], Array]
+
 
 class HeldOut:
-    """Runs a route. ``responses[method]`` is then (candidates, all folds' test rows, columns)."""
+    """Runs a route. For each of ``methods``, it keeps (candidates, test rows, columns) responses.
+
+    ``on_test`` and ``on_training`` get each part's candidates, its folds, and its response to any
+    method. Several folds at once are folds of one row each.
+    """
 
     def __init__(
         self,
         task: Task,
         route: Route,
         methods: Iterable[str],
-        on_training: Callable[[slice, int, Rows, dict[str, Array]], None] | None = None,
+        on_test: Callable[[slice, range, Respond], None] | None = None,
+        on_training: Callable[[slice, int, Respond], None] | None = None,
     ) -> None:
-        self._task, self._route, self._on_training = task, route, on_training
+        self._task, self._route = task, route
+        self._on_test, self._on_training = on_test, on_training
         self.needs_models = on_training is not None
         self.warn = task.warn
         self.failures: dict[int, str] = {}
@@ -75,23 +84,26 @@ class HeldOut:
             outputs /= xp.sum(outputs, axis=-1, keepdims=True)
         return outputs if method == "predict_proba" else xp.log(outputs)
 
-    def _store(self, candidates: slice, places: slice, outputs: Array) -> None:
+    def _store(self, candidates: slice, folds: range, outputs: Array) -> None:
+        respond = cache(lambda method: self._respond(method, outputs))
+        start = int(self._task.folds.offsets[folds.start])
         for method, stored in self.responses.items():
-            stored[candidates, places, :] = self._respond(method, outputs)
+            stored[candidates, start : start + outputs.shape[1], :] = respond(method)
+        if self._on_test is not None:
+            self._on_test(candidates, folds, respond)
         self._progress.advance(outputs.shape[0] * outputs.shape[1])
 
     def put_fold(self, candidates: slice, fold: int, predict: Callable[[Rows], Array]) -> None:
         folds = self._task.folds
-        self._store(candidates, folds.places(fold), predict(folds.test(fold)))
+        self._store(candidates, range(fold, fold + 1), predict(folds.test(fold)))
         if self._on_training is not None:
-            outputs = predict(train := folds.train(fold))
-            responses = {method: self._respond(method, outputs) for method in self.responses}
-            self._on_training(candidates, fold, train, responses)
+            outputs = predict(folds.train(fold))
+            self._on_training(candidates, fold, lambda method: self._respond(method, outputs))
 
     def put_rows(
         self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
     ) -> None:
-        self._store(candidates, slice(rows.start, rows.stop), predictions)
+        self._store(candidates, rows, predictions)
 
     def fail(self, fold: int, reason: str) -> None:
         self.failures[fold] = f"Split {fold} cannot be fitted: {reason}."

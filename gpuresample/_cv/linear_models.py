@@ -192,7 +192,7 @@ class LinearModelRoute(Route):
             estimator.steps = [("centre-inputs", StandardScaler()), *estimator.steps]
             scaled = replace(candidate, steps=(Scale(), *candidate.steps))
             models = self._fit_rows([scaled], self.all_rows, sink)
-        self._set_attributes(_prepared_final_step(estimator, X), models)
+        self._set_attributes(_prepared_final_step(estimator, X, models.design.step), models)
         return estimator
 
     def _predicts_as_scored(self, models: LinearModels, sink: Sink) -> bool:
@@ -206,14 +206,26 @@ class LinearModelRoute(Route):
         return bool((np.abs(actual - expected) <= 1e-7 * expected.std(axis=0)).all())
 
 
-def _prepared_final_step(estimator: Any, X: Any) -> Any:
+def _prepared_final_step(estimator: Any, X: Any, block_rows: int) -> Any:
     """Fit a pipeline's transformers, and tell its last step what input to expect."""
     from sklearn.utils import _safe_indexing
     from sklearn.utils.validation import validate_data
 
     *transformers, final = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
     transformers = [step for step in transformers if step not in (None, "passthrough")]
-    for step in transformers:
-        X = step.fit(X).transform(_safe_indexing(X, [0]) if step is transformers[-1] else X)
-    validate_data(final, X, skip_check_array=True)
+
+    def transformed(rows: range, n_steps: int) -> Any:
+        block = _safe_indexing(X, slice(rows.start, rows.stop))
+        for step in transformers[:n_steps]:
+            block = step.transform(block)
+        return block
+
+    # In blocks, so that the polynomial features of all rows never exist at once.
+    for place, step in enumerate(transformers):
+        if not hasattr(step, "partial_fit"):
+            step.fit(transformed(range(1), place))
+            continue
+        for start in range(0, len(X), block_rows):
+            step.partial_fit(transformed(range(start, start + block_rows), place))
+    validate_data(final, transformed(range(1), len(transformers)), skip_check_array=True)
     return final

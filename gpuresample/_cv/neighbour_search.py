@@ -5,7 +5,6 @@ differences. So neither an offset nor the product's rounding can change a neighb
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,33 +19,50 @@ TIE = 1e-10
 _TILE = 256
 
 
-def _offer(
-    query: int,
-    point: int,
-    queries: Array,
-    points: Array,
-    position: Any,
-    distances: Array,
-    nearest: Array,
+def _is_nearer(distance: float, position: int, rival: float, rival_position: int) -> bool:
+    return (distance < rival * (1 - TIE)) | (
+        (distance <= rival * (1 + TIE)) & (position < rival_position)
+    )
+
+
+def _replace_farthest(
+    distance: float, position: int, size: int, distances: Array, nearest: Array
 ) -> None:
-    """Insert a point into a query's sorted neighbours, if it belongs there."""
-    distance = 0.0
-    for column in range(queries.shape[1]):
-        gap = queries[query, column] - points[point, column]
-        distance += gap * gap
-    slot = distances.shape[1]
-    while slot > 0:
-        rival = distances[query, slot - 1]
-        is_tied = distance <= rival * (1 + TIE) and position < nearest[query, slot - 1]
-        if not (distance < rival * (1 - TIE) or is_tied):
+    """Put a neighbour in place of the top of a heap, whose top is its farthest."""
+    slot = 0
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
+        other = min(child + 1, size - 1)
+        child += _is_nearer(
+            distances[u64(child)], nearest[u64(child)], distances[u64(other)], nearest[u64(other)]
+        )
+        if not _is_nearer(distance, position, distances[u64(child)], nearest[u64(child)]):
             break
-        if slot < distances.shape[1]:
-            distances[query, slot] = rival
-            nearest[query, slot] = nearest[query, slot - 1]
-        slot -= 1
-    if slot < distances.shape[1]:
-        distances[query, slot] = distance
-        nearest[query, slot] = position
+        distances[u64(slot)] = distances[u64(child)]
+        nearest[u64(slot)] = nearest[u64(child)]
+        slot = child
+    distances[u64(slot)] = distance
+    nearest[u64(slot)] = position
+
+
+def _offer(query: Array, point: Array, position: int, distances: Array, nearest: Array) -> None:
+    distance = 0.0
+    for column in range(query.shape[0]):
+        gap = query[column] - point[column]
+        distance += gap * gap
+    if _is_nearer(distance, position, distances[0], nearest[0]):
+        _replace_farthest(distance, position, distances.shape[0], distances, nearest)
+
+
+def _sort_heaps(
+    item: int, lane: int, width: int, scratch: Array, distances: Array, nearest: Array
+) -> None:
+    for size in range(distances.shape[1] - 1, 0, -1):
+        distance = distances[item, size]
+        position = nearest[item, size]
+        distances[item, size] = distances[item, 0]
+        nearest[item, size] = nearest[item, 0]
+        _replace_farthest(distance, position, size, distances[item], nearest[item])
 
 
 def _keep_nearest(
@@ -65,9 +81,8 @@ def _keep_nearest(
     """Offer each point to each query of a tile; scratch holds the distances to beat."""
     first = item * _TILE
     count = min(_TILE, queries.shape[0] - first)
-    last = distances.shape[1] - 1
     for place in range(lane, count, width):
-        scratch[place] = distances[first + place, last] * (1 + TIE)
+        scratch[place] = distances[first + place, 0] * (1 + TIE)
     for point in range(bounds.shape[0]):
         row = bounds[point]
         passes = 0
@@ -78,18 +93,17 @@ def _keep_nearest(
                 if row[u64(first + place)] <= scratch[u64(place)]:  # noqa: SIM102
                     if positions[point] != own_positions[first + place]:
                         _offer(
-                            first + place,
-                            point,
-                            queries,
-                            points,
+                            queries[first + place],
+                            points[point],
                             positions[point],
-                            distances,
-                            nearest,
+                            distances[first + place],
+                            nearest[first + place],
                         )
-                        scratch[place] = distances[first + place, last] * (1 + TIE)
+                        scratch[place] = distances[first + place, 0] * (1 + TIE)
 
 
 _KEEP_NEAREST = Kernel(_keep_nearest, _TILE)
+_SORT_HEAPS = Kernel(_sort_heaps, solo=True)
 
 
 @dataclass
@@ -163,12 +177,13 @@ class NeighbourSearch:
     ) -> None:
         backend, xp = self._backend, self._backend.xp
         centre = queries[len(keys) // 2, :]
+        ones = xp.ones_like(centre)[:, None]
         margin = 1 - 8 * EPSILON * (queries.shape[1] + 4)
 
         def extended(block: Array, factor: float, norm_first: bool) -> Array:
             """Return rows whose products are squared distances, less their rounding error."""
             block = block - centre
-            norms = margin * xp.vecdot(block, block)[:, None]
+            norms = margin * (block * block) @ ones
             ends = [norms, xp.ones_like(norms)]
             return xp.concat([factor * block, *(ends if norm_first else ends[::-1])], axis=1)
 
@@ -196,4 +211,5 @@ class NeighbourSearch:
             )
             backend.launch(_KEEP_NEAREST, -(-len(keys) // _TILE), *arguments, lanes=_TILE)
             if visit & (visit + 1) == 0:  # ever more seldom, since it waits for the device
-                reach = float(xp.max(found.distances[:, -1])) ** 0.5 * (1 + TIE)
+                reach = float(xp.max(found.distances[:, 0])) ** 0.5 * (1 + TIE)
+        backend.launch(_SORT_HEAPS, len(keys), found.distances, found.positions)

@@ -1,6 +1,7 @@
 """The route of KNeighborsClassifier and KNeighborsRegressor: one search serves every k."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,16 @@ class NeighboursRoute(Route):
             targets = self.backend.take_rows(table.y, train)
             sink.put_fold(everyone, fold, partial(self._predict, search, targets))
             del search  # before the next one is built
+
+    def fitted(self, estimator: Any, X: Any, sink: Sink) -> Any:
+        rows = np.arange(0, self.folds.n, -(-self.folds.n // 256))
+        sample = self.backend.to_host(self.table.features(self.steps, range(self.folds.n))(rows))
+        low, centre, high = np.percentile(sample, [25, 50, 75], axis=0)
+        final = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+        # scikit-learn's brute force expands the squares, and so loses neighbours to an offset.
+        if np.abs(centre).max() > 1e4 * (high - low).max() and final.algorithm in ("auto", "brute"):
+            final.set_params(algorithm="ball_tree")
+        return None
 
     def _predict(
         self, search: NeighbourSearch, targets: Array, rows: Rows, skip_self: bool = False

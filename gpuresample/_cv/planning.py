@@ -13,7 +13,7 @@ from .._inputs.options import make_runner
 from .._linalg.features import width_after
 from .logistic import MAX_PARAMETERS, LogisticRoute
 from .neighbours import NeighboursRoute
-from .recognise import NoRouteError, recognise, weight_key
+from .recognise import NoRouteError, final_step, recognise, weight_key
 from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
 from .task import Task
 
@@ -45,18 +45,34 @@ def make_plan(task: Task, estimators: list[Any], obstacles: list[str | None]) ->
     for is_for_classes, candidates in kinds.items():
         try:
             table = _table(task, list(candidates.values()), is_for_classes)
-        except NoRouteError as reason:
+        except (NoRouteError, ValueError) as reason:
+            # Other candidates may take what these cannot, such as NaN through an imputer.
+            if isinstance(reason, ValueError) and not plan.refits:
+                raise
             plan.refits |= dict.fromkeys(candidates, str(reason))
             continue
+        n_fits = len(task.folds) * len(candidates)
         for number, candidate in list(candidates.items()):
             size = (table.n_classes - 1) * min(candidate.width(table), task.n)
-            if candidate.route is LogisticRoute and size > MAX_PARAMETERS:
+            if candidate.route is LogisticRoute and (
+                why := _too_large(size, n_fits, task.n, estimators[number], candidate)
+            ):
                 LogisticRoute(table, task.folds, [candidate])  # refuses what no solver could hold
-                plan.refits[number] = f"more than {MAX_PARAMETERS:,} logistic coefficients"
+                plan.refits[number] = why
                 del candidates[number]
         with table.runner.backend.activate():
             plan.routes += group_into_routes(candidates, table, task.folds)
     return plan
+
+
+def _too_large(size: int, n_fits: int, n_rows: int, estimator: Any, candidate: Candidate) -> str:
+    """Say why Newton's method does not suit a logistic model with this many coefficients."""
+    if size > MAX_PARAMETERS:
+        return f"more than {MAX_PARAMETERS:,} logistic coefficients"
+    is_rough = candidate.strength > 0 and final_step(estimator).tol >= 1e-5
+    if is_rough and size > max(300, 10 * n_fits, n_rows / 50):
+        return "a few rough fits of many coefficients are quicker than exact ones"
+    return ""
 
 
 def _require_known_params(
@@ -76,7 +92,12 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
         raise NoRouteError("the data are sparse")
     if is_for_classes and np.ndim(task.y) != 1:
         raise NoRouteError("y has several columns of labels")
-    X = real_array(task.X, "`X`")
+    try:
+        X = real_array(task.X, "`X`")
+    except TypeError as error:
+        if hasattr(task.X, "columns"):  # scikit-learn reads sparse and categorical columns
+            raise NoRouteError("X has columns that are not plain numbers") from error
+        raise
     if X.ndim != 2 or X.shape[1] == 0:
         raise ValueError(f"`X` must have rows and columns, not shape {tuple(X.shape)}. Reshape it.")
 

@@ -1,11 +1,11 @@
 """A search's table of results, and the choices made from it."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from .recognise import final_step
 from .score_sheet import ScoreSheet
 
 # Parameters whose rise makes a model more (1) or less (-1) flexible, the most important first.
@@ -67,28 +67,29 @@ def _parameter_column(name: str, candidates: list[dict[str, Any]]) -> Any:
 
 
 def simplest_within_one_error(
-    candidates: list[dict[str, Any]],
-    scores: np.ndarray,
-    errors: np.ndarray,
-    complexity: Callable[[dict[str, Any]], Any] | None,
+    complexities: list[Any] | None, scores: np.ndarray, errors: np.ndarray
 ) -> int | None:
-    """Return the one-standard-error choice; None if nothing says which candidates are simpler."""
+    """Return the one-standard-error choice, or None if it is undefined."""
     best = int(ranks(scores).argmin())
-    if complexity is None:
-        if len(candidates) > 1 and not any(
-            any(map(np.isfinite, _flexibility(p))) for p in candidates
-        ):
-            return None
-        complexity = _flexibility
-    near = [best, *np.flatnonzero(scores >= scores[best] - errors[best])]
-    return int(min(near, key=lambda place: (complexity(candidates[place]), -scores[place])))
+    if complexities is None or np.isnan(errors[best]):
+        return None
+    near = np.flatnonzero(scores >= scores[best] - errors[best])
+    return int(min(near, key=lambda place: (complexities[place], -scores[place])))
 
 
-def _flexibility(params: dict[str, Any]) -> tuple[float, ...]:
-    by_name = {name.rpartition("__")[2]: value for name, value in params.items()}
+def flexibilities(estimators: list[Any], candidates: list[dict[str, Any]]) -> list[Any] | None:
+    """Order candidates from simple to flexible; None if no known parameter compares them."""
+    keys = list(map(_flexibility, estimators, candidates))
+    is_one_kind = len({type(final_step(estimator)) for estimator in estimators}) == 1
+    return keys if is_one_kind and (len(keys) == 1 or len(set(keys)) > 1) else None
+
+
+def _flexibility(estimator: Any, params: dict[str, Any]) -> tuple[float, ...]:
+    values: dict[str, Any] = dict.fromkeys(_FLEXIBILITY, 1)  # no polynomial is degree 1
+    for _, step in getattr(estimator, "steps", [("", estimator)]):
+        values |= {name: getattr(step, name) for name in _FLEXIBILITY if hasattr(step, name)}
+    values |= {name.rpartition("__")[2]: value for name, value in params.items()}
     return tuple(
-        sign * float(np.max(by_name[name]))
-        if np.asarray(by_name.get(name)).dtype.kind in "iuf"
-        else np.inf
+        sign * float(np.max(values[name])) if np.asarray(values[name]).dtype.kind in "iuf" else 0
         for name, sign in _FLEXIBILITY.items()
     )

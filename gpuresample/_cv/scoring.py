@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from .. import _metrics
@@ -47,7 +48,11 @@ class Scorer:
     @classmethod
     def make(cls, scoring: Any, estimator: Any) -> "Scorer":
         if scoring is None:
-            score = getattr(type(final_step(estimator)), "score", None)
+            score = getattr(
+                type(final_step(estimator) if type(estimator) is Pipeline else estimator),
+                "score",
+                None,
+            )
             scoring = _DEFAULTS.get(getattr(score, "__wrapped__", score))
         call = check_scoring(estimator, scoring)
         if type(call) is not _PREDICTION_SCORER:

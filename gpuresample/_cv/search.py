@@ -19,7 +19,7 @@ from .evaluate import evaluate
 from .held_out import HeldOut
 from .planning import Plan
 from .refit import data_for
-from .results import results_table, simplest_within_one_error
+from .results import flexibilities, results_table, simplest_within_one_error
 from .score_sheet import ScoreSheet
 from .scoring import Scorer, named_scorings
 from .task import Options, Task, like_input, takes_device_arrays
@@ -136,7 +136,9 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             self.error_score,
             self.return_train_score,
         )
-        task = Task(self.estimator, X, y, self.cv, params, scorers, options)
+        task = Task(
+            self.estimator, X, y, self.cv, params.pop("groups", None), params, scorers, options
+        )
         _weigh_scores(task, scorers)
         candidates = list(model_selection.ParameterGrid(self.param_grid))
         if not candidates:
@@ -161,7 +163,9 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             else scorers,
         }
         if self.refit or not is_multimetric:
-            fitted |= self._choose(results, ranked_by, self.refit if is_multimetric else "score")
+            fitted |= self._choose(
+                results, estimators, ranked_by, self.refit if is_multimetric else "score"
+            )
         if self.refit:
             started, best = time.perf_counter(), fitted["best_index_"]
             fitted["best_estimator_"] = model = _fit_to_all_rows(task, plan, best, estimators[best])
@@ -178,25 +182,29 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         self, task: Task, sheet: ScoreSheet, name: str, scorings: dict[str, Any]
     ) -> np.ndarray:
         means = sheet.test[name].mean(axis=1)
-        is_undefined = np.isnan(means)
-        is_undefined[[candidate for candidate, _ in sheet.failures]] = False
-        if not is_undefined.any():
+        if not np.isnan(means).any():
             return means
         metric = Scorer.make(scorings[name], self.estimator).metric_name if name in scorings else ""
-        if metric == "roc_auc_score":
+        if metric == "roc_auc_score" and _some_test_lacks_a_class(task):
             raise ValueError(
                 "AUC is undefined on some test set, and its pooled value is biased. Use stratified "
-                "folds that have every class in each test set, such as `StratifiedKFold`; for "
-                'more than two classes, score by "roc_auc_ovr".'
+                "folds that have every class in each test set, such as `StratifiedKFold`."
             )
-        if metric == "r2_score":
+        if metric == "r2_score" and np.diff(task.folds.offsets).min() < 2:
             task.drop_warnings(UndefinedMetricWarning)
             return sheet.pooled[name]
-        task.warn(f"Some test scores are NaN, so their candidates rank last: {means}", UserWarning)
+        if not sheet.failures:
+            task.warn(
+                f"Some test scores are NaN, so their candidates rank last: {means}", UserWarning
+            )
         return means
 
     def _choose(
-        self, results: dict[str, Any], ranked_by: dict[str, np.ndarray], metric: Any
+        self,
+        results: dict[str, Any],
+        estimators: list[Any],
+        ranked_by: dict[str, np.ndarray],
+        metric: Any,
     ) -> dict[str, Any]:
         best = self._select_best_index(self.refit, metric, results)
         chosen = {
@@ -207,9 +215,14 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         if not callable(self.refit):
             chosen["best_score_"] = ranked_by[metric][best]
         if not callable(metric):
-            errors = results[f"sem_test_{metric}"]
+            params, errors = results["params"], results[f"sem_test_{metric}"]
+            complexities = (
+                flexibilities(estimators, params)
+                if self.complexity is None
+                else list(map(self.complexity, params))
+            )
             chosen["one_se_index_"] = simplest_within_one_error(
-                results["params"], ranked_by[metric], errors, self.complexity
+                complexities, ranked_by[metric], errors
             )
         return chosen
 
@@ -235,8 +248,9 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         check_is_fitted(self)
         if getattr(self, "one_se_index_", None) is None:
             raise AttributeError(
-                "`one_se_params_` needs one score to rank by, and to know which candidates are "
-                "simpler. Pass `complexity`, a function of a candidate's parameters."
+                "`one_se_params_` needs one score that is defined on two folds or more, and to "
+                "know which candidates are simpler. Pass `complexity`, a function of a candidate's "
+                "parameters; with leave-one-out, score by mean squared error."
             )
         return self.cv_results_["params"][self.one_se_index_]
 
@@ -249,6 +263,12 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         return pd.DataFrame(
             {k: v for k, v in results.items() if not k.startswith("split") and k != "params"}
         )
+
+
+def _some_test_lacks_a_class(task: Task) -> bool:
+    y, folds = np.asarray(task.y), task.folds
+    n_classes = len(np.unique(y))
+    return any(len(np.unique(y[folds.test(fold)])) < n_classes for fold in range(len(folds)))
 
 
 def _weigh_scores(task: Task, scorers: dict[str, Any]) -> None:

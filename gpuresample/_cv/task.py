@@ -46,6 +46,7 @@ class Task:
         X: Any,
         y: Any,
         cv: Any,
+        groups: Any,
         params: dict[str, Any],
         scorers: dict[str, Any],
         options: Options,
@@ -69,7 +70,7 @@ class Task:
         self.splitter = check_cv(cv, self.y, classifier=is_classifier(estimator))
 
         params = {name: on_host(value) for name, value in params.items() if value is not None}
-        split_params = self._route(estimator, scorers, params)
+        split_params = self._route(estimator, scorers, on_host(groups), params)
         if "groups" in split_params:
             require_length(split_params["groups"], "`groups`", self.n)
         if type(self.splitter) is LeaveOneOut:
@@ -80,12 +81,15 @@ class Task:
             self.folds = Folds.from_pairs(self.n, self.splitter.split(rows, self.y, **split_params))
         self._warnings: dict[str, type[Warning]] = {}
 
-    def _route(self, estimator: Any, scorers: dict[str, Any], params: dict[str, Any]) -> Any:
+    def _route(
+        self, estimator: Any, scorers: dict[str, Any], groups: Any, params: dict[str, Any]
+    ) -> Any:
         """Set who gets which parameters, and return the splitter's."""
         self.score_params: dict[str, Any] = {name: {} for name in scorers}
+        split_params = {} if groups is None else {"groups": groups}
         if not get_config()["enable_metadata_routing"]:
-            self.fit_params = {name: value for name, value in params.items() if name != "groups"}
-            return {name: value for name, value in params.items() if name == "groups"}
+            self.fit_params = params
+            return split_params
         router = MetadataRouter(owner="cross-validation")
         consumers = [("estimator", estimator, "fit"), ("splitter", self.splitter, "split")]
         consumers += [(f"scorer_{name}", scorer, "score") for name, scorer in scorers.items()]
@@ -93,7 +97,7 @@ class Task:
             router.add(
                 **{name: consumer}, method_mapping=MethodMapping().add(caller="fit", callee=method)
             )
-        routed = process_routing(router, "fit", **params)
+        routed = process_routing(router, "fit", **(split_params | params))
         self.fit_params = dict(routed["estimator"]["fit"])
         self.score_params = {name: dict(routed[f"scorer_{name}"]["score"]) for name in scorers}
         return routed["splitter"]["split"]

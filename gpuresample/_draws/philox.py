@@ -94,7 +94,8 @@ def draw_tile(
         scratch[u64(block + tile)] = w1
         scratch[u64(block + 2 * tile)] = w2
         scratch[u64(block + 3 * tile)] = w3
-        lowest = min(lowest, w0 & LOW_WORD, w1 & LOW_WORD, w2 & LOW_WORD, w3 & LOW_WORD)
+        lowest = min(lowest, min(w0 & LOW_WORD, w1 & LOW_WORD))
+        lowest = min(lowest, min(w2 & LOW_WORD, w3 & LOW_WORD))
     if lowest < limit:
         for word in range(4):
             for block in range(lane, n_blocks, width):

@@ -24,7 +24,7 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
     ----------
     n_estimators, max_depth, min_samples_split, min_samples_leaf, max_features, max_samples
         As in scikit-learn. If all of a node's features are constant, it draws as many again.
-    bootstrap, oob_score, min_impurity_decrease, warm_start, random_state
+    bootstrap, oob_score, min_impurity_decrease, min_weight_fraction_leaf, warm_start, random_state
         As in scikit-learn. ``warm_start`` needs the same data, and gives the forest of one fit.
     criterion : {"gini", "entropy", "log_loss"}
     class_weight : dict, "balanced" or "balanced_subsample", optional
@@ -38,7 +38,7 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
         CPU threads; by default all.
     progress : bool, optional
         By default a bar appears after two seconds; ``verbose=1`` shows it at once.
-    min_weight_fraction_leaf, max_leaf_nodes, ccp_alpha, monotonic_cst
+    max_leaf_nodes, ccp_alpha, monotonic_cst
         Accepted only at their defaults.
 
     Attributes

@@ -47,6 +47,7 @@ class Limits:
     max_depth: int
     min_split: int
     min_leaf: int
+    min_share: float
     min_decrease: float
 
 
@@ -82,6 +83,7 @@ class Grower:
             limits.min_leaf,
             targets.is_weighted,
         ]
+        settings += [int(limits.min_share * 2**62)]
         self._settings = backend.from_host(np.array(settings, np.int64))
         self._values = backend.from_host(np.ldexp(targets.values, -targets.exponent))
         self._exact_values = backend.from_host(targets.values)
@@ -211,7 +213,7 @@ class Grower:
             backend.launch(kernel, count * each, level, *arguments)
 
         over_rows(levels.SUMMARISE, units, settings, sums)
-        over_nodes(levels.PLAN, self._n_features, settings, sums, states)
+        over_nodes(levels.PLAN, self._n_features, settings, growth.tree_units, sums, states)
         over_rows(
             levels.ENCODE, units, values, ranks, n_levels, settings, sums, states, amounts, windows
         )

@@ -22,6 +22,8 @@ SCALE_BITS = 30
 
 # Settings of the grower.
 N_CLASSES, IS_ENTROPY, MAX_FEATURES, MAX_DEPTH, MIN_SPLIT, MIN_LEAF, IS_WEIGHTED = range(7)
+# The least share of a tree's weight in a leaf, times 2^62.
+MIN_SHARE = 7
 
 # Columns of a node that waits to be grown. Its rows are entries[depth % 2, start:stop].
 START, STOP, PLACE, DEPTH, KEY, TREE, ROUND = range(7)
@@ -29,7 +31,9 @@ NODE_COLUMNS = 7
 
 # A node's uint64 sums, which many lanes add to. Minima are kept as maxima of their complements.
 # After TOTALS come a histogram slot's worth of cells, and then a flag for each class.
-UNITS, HIGH_CODE, LOW_CODE, LEFT_MOVED, RIGHT_MOVED, LEFT_END, RIGHT_END, TOTALS = range(8)
+UNITS, HIGH_CODE, LOW_CODE, LEFT_MOVED, RIGHT_MOVED, LEFT_END, RIGHT_END, MIN_WEIGHT, TOTALS = (
+    range(9)
+)
 
 # A node's int64 state. After CLASS_CELLS come each class's cell, and then the shuffled features.
 CELLS, WEIGHT_SHIFT, CLASS_CELLS = range(3)

@@ -94,11 +94,12 @@ def _plan_level(
     level: Array,
     n_features: int,
     settings: Array,
+    tree_units: Array,
     sums: Array,
     states: Array,
 ) -> None:
     state = states[item]
-    plan(level[item], settings, sums[item], state)
+    plan(level[item], settings, tree_units, sums[item], state)
     for feature in range(n_features):
         state[feature_list(settings) + feature] = feature
     drawn = min((level[item, ROUND] + 1) * settings[MAX_FEATURES], n_features)

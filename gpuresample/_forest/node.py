@@ -29,7 +29,9 @@ from .layout import (
     LINK,
     LOW_CODE,
     MAX_DEPTH,
+    MIN_SHARE,
     MIN_SPLIT,
+    MIN_WEIGHT,
     MIXED_LEAF,
     N_CLASSES,
     PLACE,
@@ -38,6 +40,7 @@ from .layout import (
     START,
     STOP,
     TOTALS,
+    TREE,
     UNITS,
     VALUE,
     WEIGHT_SHIFT,
@@ -94,7 +97,7 @@ def summarise(
             atomic_max(sums, u64(flags + code_of(entries[u64(place)])), u64(1))
 
 
-def plan(node: Array, settings: Array, sums: Array, state: Array) -> None:
+def plan(node: Array, settings: Array, tree_units: Array, sums: Array, state: Array) -> None:
     """Choose the node's histogram cells per slot, 0 for a leaf, and the scale of its weights.
 
     A slot has its amount, and then either its sum of targets or its weight of each class that
@@ -118,6 +121,9 @@ def plan(node: Array, settings: Array, sums: Array, state: Array) -> None:
     while i64(sums[UNITS]) >> shift > 1 << SCALE_BITS:
         shift += 1
     state[WEIGHT_SHIFT] = shift
+    if settings[MIN_SHARE] > 0:
+        least = f64(settings[MIN_SHARE]) * 2.0**-62 * f64(tree_units[node[TREE]] >> shift)
+        sums[MIN_WEIGHT] = u64(i64(least * (1 - 1e-12)) + 1)  # rounded up
 
 
 def target_span(sums: Array, targets: Array) -> float:

@@ -15,7 +15,6 @@ from .grower import Limits
 
 # scikit-learn's other arguments, which are accepted only at these defaults.
 _UNSUPPORTED = {
-    "min_weight_fraction_leaf": 0,
     "max_leaf_nodes": None,
     "ccp_alpha": 0,
     "monotonic_cst": None,
@@ -35,6 +34,12 @@ def _count_or_share(value: Any, name: str, minimum: int, total: int, rounding: A
     return max(minimum, rounding(float(value) * total))
 
 
+def _number_up_to(value: Any, name: str, most: float) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= most):
+        raise ValueError(f"`{name}` must be a number from 0 to {most}, not {value!r}.")
+    return float(value)
+
+
 def n_features_to_try(value: Any, n_features: int) -> int:
     if value is None:
         return n_features
@@ -52,9 +57,6 @@ def limits_of(forest: Any, shape: tuple[int, int], is_classifier: bool) -> Limit
     criterion = one_of(
         forest.criterion, "criterion", _CRITERIA if is_classifier else ["squared_error"]
     )
-    decrease = forest.min_impurity_decrease
-    if not (isinstance(decrease, Real) and float(decrease) >= 0):
-        raise ValueError(f"`min_impurity_decrease` must be a number from 0 up, not {decrease!r}.")
     depth = (
         _NO_LIMIT if forest.max_depth is None else whole_number(forest.max_depth, "max_depth", 1)
     )
@@ -67,7 +69,8 @@ def limits_of(forest: Any, shape: tuple[int, int], is_classifier: bool) -> Limit
             _count_or_share(forest.min_samples_split, "min_samples_split", 2, n, ceil), n + 1
         ),
         min_leaf=min(_count_or_share(forest.min_samples_leaf, "min_samples_leaf", 1, n, ceil), n),
-        min_decrease=float(decrease),
+        min_share=_number_up_to(forest.min_weight_fraction_leaf, "min_weight_fraction_leaf", 0.5),
+        min_decrease=_number_up_to(forest.min_impurity_decrease, "min_impurity_decrease", np.inf),
     )
 
 

@@ -21,6 +21,7 @@ from .layout import (
     LEFT_WEIGHTS,
     MAX_RANK,
     MIN_LEAF,
+    MIN_WEIGHT,
     MISSING_RIGHT,
     NO_SPLIT,
     OCCUPIED,
@@ -109,6 +110,13 @@ def list_slots(histogram: Array, cells: int, best: Array, are_marked: bool) -> i
     return count
 
 
+def _leaves_enough(left: int, right: int, min_leaf: int, min_weight: int) -> bool:
+    """Tell whether both amounts have the rows and the weight that a leaf needs."""
+    return (min(left, right) >= min_leaf << ROWS_SHIFT) & (
+        min(left & WEIGHT, right & WEIGHT) >= min_weight
+    )
+
+
 def _accumulate_means(histogram: Array, best: Array, count: int) -> None:
     """Empty the listed slots into running totals."""
     amount = u64(0)
@@ -135,7 +143,7 @@ def _scan_means(
     mean = i64(sums[TOTALS + 1] // u64(total & WEIGHT))
     skipped = best[LEFT_AMOUNTS] if skips_missing else 0
     offset = mean * (total & WEIGHT) - total_sum - (2 * best[LEFT_SUMS] if skips_missing else 0)
-    lowest = min_leaf << ROWS_SHIFT
+    min_weight = i64(sums[MIN_WEIGHT])
     top = -1
     for place in range(first, stop):
         left = best[u64(LEFT_AMOUNTS + place)] - skipped
@@ -144,7 +152,7 @@ def _scan_means(
         gain = i64(contrast * contrast / f64((left & WEIGHT) * ((total - left) & WEIGHT)))
         # With the place in its last bits, one integer maximum finds the first best, on vectors.
         ranked = (gain | (SLOTS - 1)) - place
-        top = max(top, ranked if min(left, total - left) >= lowest else -1)
+        top = max(top, ranked if _leaves_enough(left, total - left, min_leaf, min_weight) else -1)
     cut = ~top & (SLOTS - 1)
     return NO_SPLIT if top < 0 else f64(top & -SLOTS), cut, best[LEFT_AMOUNTS + cut] - skipped
 
@@ -167,7 +175,6 @@ def _scan_classes(
 ) -> tuple[float, int, int]:
     """As `_scan_means`, for Gini impurity or entropy (in nats). Earlier places go right."""
     total = i64(sums[TOTALS])
-    lowest = settings[MIN_LEAF] << ROWS_SHIFT
     squares = 0
     information = -_x_log_x(total & WEIGHT, x_log_x) if settings[IS_ENTROPY] else 0.0
     for cell in range(1, cells):
@@ -204,7 +211,9 @@ def _scan_classes(
                     i64(sums[u64(TOTALS + cell)]) - weight, x_log_x
                 )
         gain = max(purity - baseline, 0.0)
-        if gain > top and min(left, total - left) >= lowest:
+        if gain > top and _leaves_enough(
+            left, total - left, settings[MIN_LEAF], i64(sums[MIN_WEIGHT])
+        ):
             top = gain
             cut = place
             top_left = left

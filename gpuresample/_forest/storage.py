@@ -46,6 +46,7 @@ def write(path: Any, kind: str, params: dict[str, Any], fitted: dict[str, Any]) 
         "kind": kind,
         "params": params,
         "scalars": {name: fitted[name] for name in _SCALARS},
+        "arrays": sorted(name for name in arrays if not arrays[name].dtype.hasobject),
         "oob_score": fitted.get("oob_score_"),
         "categories": [[j, list(numbers.items())] for j, numbers in fitted["_categories"].items()],
         "objects": {
@@ -114,6 +115,8 @@ def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
 def _contents(
     header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    if sorted(arrays) != header["arrays"]:
+        raise ValueError("an array is missing")
     arrays |= {name: np.array(values, object) for name, values in header["objects"].items()}
     fitted: dict[str, Any] = {"_units": None, "_weights": None}
     fitted |= {name: arrays[name] for name in _ARRAYS if name in arrays}

@@ -159,7 +159,7 @@ def _grow_subtrees(
             for cell in range(TOTALS):
                 sums[cell] = u64(0)
             summarise(start, stop, 1, rows, weights, settings, sums)
-            plan(node, settings, sums, state)
+            plan(node, settings, tree_units, sums, state)
             decrease = NO_SPLIT
             if state[CELLS] > 0:
                 for cell in range(state[CELLS]):

@@ -25,6 +25,8 @@ def run_every_feature():
     gr.bootstrap(x, "mean", n_resamples=20)
     gr.bootstrap(x, lambda x: x[0], n_resamples=20, method="basic", device="cuda")
     gr.cross_val_score(KNeighborsRegressor(), x[:, None], x)
+    gr.RandomForestRegressor(2, max_depth=5).fit(x[:, None], x).predict(x[:, None])
+    gr.RandomForestRegressor(1).fit(x[:9, None], x[:9]).apply(x[:9, None])
     gr.resample_indices(9, 2, rng=0, device="cuda")
     gr.resample_weights(9, 2, rng=0, device="cuda")
 

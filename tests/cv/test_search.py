@@ -1,6 +1,7 @@
 """Scores, results and the refit route."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,10 @@ from sklearn import model_selection as sk
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, SGDRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
@@ -189,7 +191,7 @@ def test_standard_errors_are_within_repeats(device):
     assert_allclose(search.to_frame().sem_test_score, expected)
     single, _ = auto_search(device, sk.ShuffleSplit(1, random_state=0))
     assert np.isnan(single.cv_results_["sem_test_score"]).all()
-    assert single.one_se_params_ == single.best_params_
+    assert not hasattr(single, "one_se_params_")
 
 
 @pytest.mark.parametrize(
@@ -311,3 +313,82 @@ def test_bad_input(device, estimator, changes, message):
 def test_predictions_need_a_partition():
     with pytest.raises(ValueError, match="exactly once"):
         gr.cross_val_predict(Ridge(), X, Y, cv=sk.TimeSeriesSplit())
+
+
+def test_one_candidate_that_cannot_be_scored_does_not_change_the_others():
+    for estimator, data, scoring in [
+        (KNeighborsRegressor(p=1), (X, Y), "r2"),
+        (KNeighborsClassifier(p=1), (X2, Y2), "roc_auc"),
+    ]:
+        ours, theirs = (
+            refit(
+                library.GridSearchCV(estimator, {"n_neighbors": [5, 400]}, scoring=scoring).fit,
+                *data,
+            )
+            for library in (gr, sk)
+        )
+        assert ours.best_score_ == theirs.best_score_
+
+
+def test_simplicity_is_read_from_whole_steps():
+    pipeline = make_pipeline(PolynomialFeatures(), Ridge())
+    steps = [PolynomialFeatures(2), "passthrough"]
+    search = gr.GridSearchCV(pipeline, {"polynomialfeatures": steps}).fit(X, Y + X[:, 0])
+    assert search.one_se_params_ == {"polynomialfeatures": "passthrough"}
+
+
+def test_groups_in_params_reach_the_estimator():
+    options = {"groups": GROUPS, "cv": sk.GroupKFold(3), "params": {"groups": GROUPS}}
+    ours, theirs = (
+        library.cross_val_score(
+            library.GridSearchCV(Ridge(), {"alpha": [1, 99]}, cv=sk.GroupKFold(3)), X, Y, **options
+        )
+        for library in (gr, sk)
+    )
+    assert_allclose(ours, theirs)
+
+
+def test_a_pipeline_subclass_keeps_its_own_score():
+    class Scored(Pipeline):
+        def score(self, X, y):
+            return 7.0
+
+    assert (gr.cross_val_score(Scored([("model", Ridge())]), X, Y) == 7).all()
+
+
+def test_the_best_neighbours_survive_an_offset():
+    wide, y = make_data(0, 2, p=20, n=200)
+    near, far = (
+        gr.GridSearchCV(KNeighborsClassifier(), {}).fit(wide + shift, y) for shift in (0, 1e9)
+    )
+    assert_array_equal(far.predict(wide + 1e9 + 0.25), near.predict(wide + 0.25))
+
+
+def test_data_that_only_a_refit_can_read():
+    frame = pd.DataFrame({"x": X[:, 0], "k": pd.Categorical(Y3)})
+    assert_array_equal(gr.cross_val_score(Ridge(), frame, Y), sk.cross_val_score(Ridge(), frame, Y))
+    grid = {"simpleimputer": ["passthrough", SimpleImputer()]}
+    with pytest.warns(FitFailedWarning):
+        search = gr.GridSearchCV(make_pipeline(SimpleImputer(), Ridge()), grid).fit(
+            np.where(X > 3, np.nan, X), Y
+        )
+    assert search.best_index_ == 1
+
+
+def test_a_few_rough_fits_of_many_coefficients_are_refitted():
+    wide, y = make_data(0, 2, p=310, n=320)
+    assert "rough fits" in gr.GridSearchCV(LogisticRegression(C=0.01), {}, cv=2).fit(wide, y).route_
+    assert gr.GridSearchCV(logistic(0.01), {}, cv=2).fit(wide, y).route_ == "logistic"
+
+
+def test_a_search_holds_neither_all_predictions_nor_all_features():
+    tall = np.random.default_rng(0).normal(size=(200_000, 20))
+    for estimator, grid in [
+        (Ridge(), {"alpha": np.logspace(0, 4, 30)}),
+        (make_pipeline(PolynomialFeatures(2), StandardScaler(), Ridge()), {}),
+    ]:
+        tracemalloc.start()
+        gr.GridSearchCV(estimator, grid, cv=10 if grid else 2, n_jobs=2).fit(tall, tall[::-1, 0])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < tall.nbytes
