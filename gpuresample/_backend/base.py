@@ -124,6 +124,9 @@ class Backend(ABC):
     def _take(self, array: Array, rows: Array) -> Array:
         return self.xp.take(array, rows, axis=0)
 
+    def take_cells(self, matrix: Array, rows: Array, columns: Array) -> Array:
+        return matrix[rows, columns]
+
     def put(self, array: Array, rows: Array, values: Array) -> None:
         """Assign to distinct rows, for which the array API has no spelling."""
         array[rows] = values

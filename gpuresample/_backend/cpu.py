@@ -34,8 +34,8 @@ class CpuBackend(Backend):
         solo_rows=1 << 16,
         teams=1,
         solo_teams=1,
-        subtree_rows=1 << 17,
-        descent_rows=1024,
+        subtree_rows=1 << 20,
+        descent_rows=2048,
     )
 
     def from_host(self, array: np.ndarray) -> Array:
@@ -49,6 +49,11 @@ class CpuBackend(Backend):
 
     def _take(self, array: Array, rows: Array) -> Array:
         return array[rows]  # numpy.take would first copy all of a strided array
+
+    def take_cells(self, matrix: Array, rows: Array, columns: Array) -> Array:
+        if not matrix.flags.c_contiguous:
+            return matrix[rows, columns]
+        return matrix.ravel().take(rows * matrix.shape[1] + columns)
 
     def triangular_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")

@@ -32,7 +32,7 @@ from .layout import MAX_ROWS
 from .parameters import categorical_columns, key_of, limits_of, n_draws_of
 from .targets import Targets
 from .traversal import DESCENT_COST, DeviceTrees
-from .trees import Trees, join
+from .trees import Collector, Trees
 
 # Each forest's trees on the device where it last predicted; not part of its state.
 _on_device: "weakref.WeakKeyDictionary[Forest, DeviceTrees]" = weakref.WeakKeyDictionary()
@@ -132,16 +132,14 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": n_draws, "_units": units}
             fitted |= {"_checksum": checksum(matrix, targets.values[targets.codes], runner)}
             fitted["_weights"] = None if weights is None else weights.copy()
-            parts, sums = [], np.zeros(p)
+            collector = Collector(n_trees, p)
             if is_continued:
                 self._require_continuable(fitted, n_trees)
-                parts, sums = [self._trees], self._importance_sums
-            grower = Grower(Binned(matrix, list(categories), runner), targets, bags, limits)
-            for part, importances in grower.grow(runner, parts[0].n_trees if parts else 0, n_trees):
-                parts.append(part)
-                sums = sum(importances, sums)  # tree by tree, so that batches do not show
-            del grower
-            trees = join(parts)
+                collector.add(0, self._trees, self._importance_sums[None])
+            Grower(Binned(matrix, list(categories), runner), targets, bags, limits).grow(
+                runner, collector
+            )
+            trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
             fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
             if wants_oob:
                 predictions = DeviceTrees(trees, runner.backend, votes).predict(
@@ -153,7 +151,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             name for name in vars(self) if name.endswith("_") and not name.startswith("_")
         ]:
             delattr(self, name)
-        self.__dict__.update(fitted, _importance_sums=sums)
+        self.__dict__.update(fitted)
         _on_device.pop(self, None)
         return self
 

@@ -86,7 +86,7 @@ class Binned:
         def rank_columns(start: int, stop: int) -> None:
             columns = backend.to_float64(backend.contiguous(X[:, start:stop].mT))
             order = xp.argsort(columns, axis=1, stable=False)  # NaN last
-            ordered = xp.take_along_axis(columns, order, axis=1)
+            ordered = xp.sort(columns, axis=1, stable=False)  # quicker than gathering by the order
             del columns
             is_new = ordered[:, 1:] > ordered[:, :-1]
             distinct = xp.cumulative_sum(xp.astype(is_new, xp.int64), axis=1, include_initial=True)
@@ -103,7 +103,10 @@ class Binned:
     def thresholds(self, features: Array, below: Array, above: Array) -> Array:
         """Return values midway between these rows' values; where ``above`` is -1, the largest."""
         backend, xp = self.backend, self.backend.xp
-        low, high = (backend.to_float64(self._X[rows, features]) for rows in (below, above))
+        low, high = (
+            backend.to_float64(backend.take_cells(self._X, rows, features))
+            for rows in (below, above)
+        )
         middle = low / 2 + high / 2
         middle = xp.where((low <= middle) & (middle < high), middle, low)
         return xp.where(above < 0, float(np.finfo(np.float64).max), middle)

@@ -30,7 +30,7 @@ from .node import child_keys
 from .partition import describe_node
 from .subtrees import GROW_SUBTREES, STACK_DEPTH
 from .targets import FixedWeights, Targets
-from .trees import Trees
+from .trees import Collector, Trees
 
 # Temporary bytes per row and tree, and the cost in draws of a row and feature in one level.
 _ROW_BYTES = 160
@@ -94,21 +94,24 @@ class Grower:
             units = 0 if targets.n_classes else -2 * targets.exponent
             # Slightly less, so that rounding does not lose a decrease that is exactly the limit.
             self._min_decrease = float(np.ldexp(limits.min_decrease, units)) * (1 - 1e-8)
+        # A subtree cannot be interrupted, so the more features it tries, the smaller it must be.
+        self._subtree_rows = min(
+            backend.tuning.subtree_rows, backend.batch_size(limits.max_features, 1e-9)
+        )
         self._cells = max(2, 1 + targets.n_classes * (limits.is_entropy or targets.n_classes > 2))
 
-    def grow(self, runner: Runner, first: int, stop: int) -> list[tuple[Trees, np.ndarray]]:
-        """Return trees ``first .. stop - 1`` in parts, each with its trees' feature importances."""
-        parts = {}
+    def grow(self, runner: Runner, forest: Collector) -> None:
+        """Add the trees that the forest still lacks."""
+        first, stop = forest.n_trees, forest.final_size
 
         def grow_batch(start: int, end: int) -> None:
-            parts[start] = self._grow_batch(first + start, first + end)
+            forest.add(first + start, *self._grow_batch(first + start, first + end))
 
         cost = 10 * _CELL_COST * self._n_rows * (self._limits.max_features + 2)
         batch = self._backend.batch_size(cost, _ROW_BYTES * self._n_rows, large=True)
         runner.run(
             grow_batch, stop - first, min(batch, max(1, CHILD // self._n_rows)), label="trees"
         )
-        return [parts.pop(start) for start in sorted(parts)]
 
     def _grow_batch(self, first: int, stop: int) -> tuple[Trees, np.ndarray]:
         backend, xp = self._backend, self._backend.xp
@@ -118,12 +121,12 @@ class Grower:
         small = []
         while True:
             small.append(waiting)
-            (large,) = xp.nonzero(_sizes(waiting) > backend.tuning.subtree_rows)
+            (large,) = xp.nonzero(_sizes(waiting) > self._subtree_rows)
             if large.shape[0] == 0:
                 break
             waiting = self._grow_level(growth, xp.take(waiting, large, axis=0))
         sizes = _sizes(waiting := xp.concat(small))
-        (roots,) = xp.nonzero((sizes > 0) & (sizes <= backend.tuning.subtree_rows))
+        (roots,) = xp.nonzero((sizes > 0) & (sizes <= self._subtree_rows))
         self._grow_subtrees(growth, xp.take(waiting, roots, axis=0))
         return finish(
             growth, self._binned, self._targets, self._values, self._exact_values, self._settings

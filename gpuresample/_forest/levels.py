@@ -11,7 +11,6 @@ from .layout import (
     CUT,
     DEPTH,
     FEATURE,
-    FIELD,
     KEY,
     LEFT_MOVED,
     MAX_FEATURES,
@@ -21,6 +20,7 @@ from .layout import (
     OCCUPIED,
     RIGHT_MOVED,
     ROUND,
+    SLOTS,
     START,
     STOP,
     TREE,
@@ -32,6 +32,7 @@ from .splitting import (
     fill_histogram,
     list_slots,
     needs_window,
+    rank_at,
     rank_range,
     settle,
     stretch_for,
@@ -213,7 +214,7 @@ def _search_level(
         best = bests[number][choice]
         histogram = histograms[number][choice]
         cells = states[number, CELLS]
-        count = list_slots(histogram, cells, best, False)
+        count = list_slots(histogram, cells, SLOTS, best, False)
         gains[number, choice] = best_split(
             histogram,
             cells,
@@ -285,7 +286,7 @@ def _move_level(
         n_left = 0
         n_rows = 0
         for place in range(first + lane, stop, width):
-            rank = i64(column[u64(rows[u64(place)] & FIELD)])
+            rank = rank_at(place, rows, column)
             n_left += goes_left(rank, is_categorical, best[CUT], best[MISSING_RIGHT], best)
             n_rows += 1
         left = node[START] + i64(atomic_add(sums[number], LEFT_MOVED, u64(n_left)))

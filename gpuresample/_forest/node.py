@@ -204,11 +204,15 @@ def child_keys(key: int, number: int) -> tuple[int, int]:
     return i64(w0 | w1 << WORD_BITS), i64(w2 | w3 << WORD_BITS)
 
 
+def record_pure_leaf(node: Array, code: int, nodes: Array) -> None:
+    nodes[u64(node[PLACE]), VALUE] = f64(code)
+    nodes[u64(node[PLACE]), LINK] = LEAF
+
+
 def record_leaf(node: Array, sums: Array, nodes: Array, leaves: Array) -> None:
     low, high = code_range(sums)
     if low == high:
-        nodes[node[PLACE], VALUE] = f64(low)
-        nodes[node[PLACE], LINK] = LEAF
+        record_pure_leaf(node, low, nodes)
     else:
         nodes[node[PLACE], VALUE] = f64(node[START])
         nodes[node[PLACE], LINK] = MIXED_LEAF

@@ -124,7 +124,10 @@ def record_split(
         above = ~i64(sums[RIGHT_END])
         splits[middle, 0] = gap + i64(sums[LEFT_END])
         splits[middle, 1] = gap + above if above >= 0 else 0  # 0: only missing values go right
-    left_key, right_key = child_keys(node[KEY], 0)
+    left_key = 0
+    right_key = 0
+    if stop - start > 2:  # else both are leaves
+        left_key, right_key = child_keys(node[KEY], 0)
     depth = node[DEPTH] + 1
     tree = node[TREE]
     describe_node(left, start, middle, 2 * middle, depth, left_key, tree)

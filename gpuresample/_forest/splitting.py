@@ -41,7 +41,7 @@ def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -
     low = MAX_RANK
     high = 0
     for place in range(first, stop, step):
-        rank = i64(ranks[u64(entries[u64(place)] & FIELD)])
+        rank = rank_at(place, entries, ranks)
         low = min(low, (rank - 1) & MAX_RANK)
         high = max(high, rank)
     return low + 1, high
@@ -62,6 +62,25 @@ def slot_of(rank: Any, low: int, stretch: int) -> int:
     return slot & ~(slot >> 63)  # 0 for a missing value
 
 
+def rank_at(place: int, entries: Array, ranks: Array) -> int:
+    return i64(ranks[u64(entries[u64(place)] & FIELD)])
+
+
+def _add_row(place: int, slot: int, amounts: Array, cells: int, histogram: Array) -> None:
+    amount = amounts[u64(2 * place)]
+    second = amounts[u64(2 * place + 1)]
+    if cells == 2:
+        atomic_add(histogram, u64(2 * slot), u64(amount))
+        atomic_add(histogram, u64(2 * slot + 1), u64(second))
+    else:
+        atomic_add(histogram, u64(cells * slot), u64(amount))
+        atomic_add(histogram, u64(cells * slot + second), u64(amount & WEIGHT))
+
+
+def _mark(slot: int, best: Array) -> None:
+    best[u64(OCCUPIED + (slot >> 6))] |= 1 << (slot & 63)
+
+
 def fill_histogram(
     first: int,
     stop: int,
@@ -77,22 +96,32 @@ def fill_histogram(
     marks_slots: bool,
 ) -> None:
     """With ``marks_slots``, which is for one lane only, note in ``best`` which slots are used."""
-    for place in range(first, stop, step):
-        slot = slot_of(ranks[u64(entries[u64(place)] & FIELD)], low, stretch)
-        amount = amounts[u64(2 * place)]
-        if cells == 2:
-            atomic_add(histogram, u64(2 * slot), u64(amount))
-            atomic_add(histogram, u64(2 * slot + 1), u64(amounts[u64(2 * place + 1)]))
-        else:
-            atomic_add(histogram, u64(cells * slot), u64(amount))
-            atomic_add(
-                histogram, u64(cells * slot + amounts[u64(2 * place + 1)]), u64(amount & WEIGHT)
-            )
+    place = first
+    # Four rows at a time: a load that follows a store to a computed place may have to wait for it.
+    while place + 3 * step < stop:
+        a = slot_of(rank_at(place, entries, ranks), low, stretch)
+        b = slot_of(rank_at(place + step, entries, ranks), low, stretch)
+        c = slot_of(rank_at(place + 2 * step, entries, ranks), low, stretch)
+        d = slot_of(rank_at(place + 3 * step, entries, ranks), low, stretch)
+        _add_row(place, a, amounts, cells, histogram)
+        _add_row(place + step, b, amounts, cells, histogram)
+        _add_row(place + 2 * step, c, amounts, cells, histogram)
+        _add_row(place + 3 * step, d, amounts, cells, histogram)
         if marks_slots:
-            best[u64(OCCUPIED + (slot >> 6))] |= 1 << (slot & 63)
+            _mark(a, best)
+            _mark(b, best)
+            _mark(c, best)
+            _mark(d, best)
+        place += 4 * step
+    while place < stop:
+        a = slot_of(rank_at(place, entries, ranks), low, stretch)
+        _add_row(place, a, amounts, cells, histogram)
+        if marks_slots:
+            _mark(a, best)
+        place += step
 
 
-def list_slots(histogram: Array, cells: int, best: Array, are_marked: bool) -> int:
+def list_slots(histogram: Array, cells: int, n_slots: int, best: Array, are_marked: bool) -> int:
     """List the used slots from ``best[ORDER]`` on, and return their number."""
     count = 0
     if are_marked:
@@ -104,7 +133,7 @@ def list_slots(histogram: Array, cells: int, best: Array, are_marked: bool) -> i
                 marks = i64(u64(marks) & (u64(marks) - u64(1)))
                 count += 1
     else:
-        for slot in range(SLOTS):
+        for slot in range(n_slots):
             best[u64(ORDER + count)] = slot
             count += i64(histogram[u64(cells * slot)] != u64(0))
     return count

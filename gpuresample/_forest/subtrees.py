@@ -1,28 +1,33 @@
 """The route of small nodes: one lane grows a node's whole subtree."""
 
 from .._backend import Array
-from .._backend.kernel import Kernel, u64
+from .._backend.kernel import Kernel, prefetch, u64
 from .layout import (
     CELLS,
     CODE_SHIFT,
     CONSTANT,
     DEPTH,
     FEATURE,
+    FIELD,
     KEY,
     LEFT_ROWS,
+    MAX_CATEGORIES,
     MAX_FEATURES,
     NO_SPLIT,
     NODE_COLUMNS,
+    SLOTS,
     START,
     STOP,
     TOTALS,
     TREE,
 )
 from .node import (
+    code_of,
     encode,
     feature_list,
     plan,
     record_leaf,
+    record_pure_leaf,
     shuffle_features,
     summarise,
     unshuffle_features,
@@ -40,8 +45,9 @@ from .splitting import (
 
 #: The smaller child goes first, so the stack is never deeper than the logarithm of the rows.
 STACK_DEPTH = CODE_SHIFT + 2
-# Above this many rows it is quicker to look at every slot than to mark the used ones.
-_MARKED_ROWS = 192
+# More ranks than this miss the caches, and a small node's are worth asking for ahead.
+_CACHED_RANKS = 1 << 20
+_PREFETCHED_ROWS = 64
 
 
 def _search(
@@ -63,7 +69,7 @@ def _search(
     cells = state[CELLS]
     n_features = ranks.shape[0]
     features = feature_list(settings)
-    is_marked = stop - start <= _MARKED_ROWS
+    is_prefetched = stop - start <= _PREFETCHED_ROWS and ranks.size > _CACHED_RANKS
     top = CONSTANT
     drawn = 0
     while top == CONSTANT and drawn < n_features:
@@ -74,10 +80,18 @@ def _search(
             feature = state[features + place]
             column = ranks[feature]
             low = 1
+            high = n_levels[feature] if n_levels[feature] >= 0 else MAX_CATEGORIES
             stretch = 1 << 16
+            if is_prefetched and place + 1 < drawn:
+                upcoming = ranks[state[features + place + 1]]
+                for row in range(start, stop):
+                    prefetch(upcoming, rows[u64(row)] & FIELD)
             if needs_window(n_levels[feature]):
                 low, high = rank_range(start, stop, 1, rows, column)
                 stretch = stretch_for(low, high)
+            # With many rows for its slots, looking at each is quicker than marking the used ones.
+            n_slots = min(max(high - low, 0) + 2, SLOTS)
+            is_marked = 2 * (stop - start) + 6 < n_slots
             fill_histogram(
                 start,
                 stop,
@@ -92,7 +106,7 @@ def _search(
                 best,
                 is_marked,
             )
-            count = list_slots(histogram, cells, best, is_marked)
+            count = list_slots(histogram, cells, n_slots, best, is_marked)
             gain = best_split(
                 histogram,
                 cells,
@@ -155,6 +169,10 @@ def _grow_subtrees(
             start = node[START]
             stop = node[STOP]
             rows = entries[node[DEPTH] & 1]
+            if stop - start == 1:
+                record_pure_leaf(node, code_of(rows[start]), nodes)
+                height -= 1
+                continue
             weights = units[min(node[TREE], units.shape[0] - 1)]
             for cell in range(TOTALS):
                 sums[cell] = u64(0)

@@ -143,7 +143,7 @@ class DeviceTrees:
     """Trees where kernels can read them. With ``votes``, each leaf is all for its main class."""
 
     def __init__(self, trees: Trees, backend: Backend, votes: bool) -> None:
-        self.source, self.backend, self.votes = trees, backend, votes
+        self.backend, self.votes = backend, votes
         shares = trees.shares
         if votes and len(shares):
             shares = (shares.argmax(axis=1)[:, None] == np.arange(shares.shape[1])).astype(float)
@@ -152,12 +152,6 @@ class DeviceTrees:
         )
         self.n_trees, self.n_outputs = trees.n_trees, max(1, shares.shape[1])
         self._everyone = backend.zeros((0, 0))
-        # Sums of leaves near the largest float would overflow.
-        is_huge = (
-            not shares.shape[1]
-            and np.abs(trees.nodes[:, VALUE]).max(where=trees.nodes[:, LINK] < 0, initial=0) > 1e290
-        )
-        self.scale = 2.0**-40 if is_huge else 1.0
 
     def _over_rows(
         self,
@@ -204,24 +198,38 @@ class DeviceTrees:
 
     def predict(self, runner: Runner, X: Array, bags: Bags | None = None) -> Array:
         """Return (rows, outputs) means over the trees; with ``bags``, out of bag, or else NaN."""
+        means = self._means(runner, X, bags, 1.0)
+        if bool(self.backend.xp.any(self.backend.xp.isinf(means))):  # leaves near the largest float
+            means = self._means(runner, X, bags, 2.0**-40)
+        return means
+
+    def _means(self, runner: Runner, X: Array, bags: Bags | None, scale: float) -> Array:
         backend, n = self.backend, X.shape[0]
         totals = backend.zeros((n, self.n_outputs + 1))
         if bags is None:
-            self._add(runner, X, range(self.n_trees), None, totals)
+            self._add(runner, X, range(self.n_trees), None, scale, totals)
         else:
             device_bags, step = bags.on(backend), backend.batch_size(1e-9, 8 * n, large=True)
             for first in range(0, self.n_trees, step):
                 trees = range(first, min(first + step, self.n_trees))
-                self._add(runner, X, trees, device_bags.counts(trees.start, trees.stop), totals)
+                self._add(
+                    runner, X, trees, device_bags.counts(trees.start, trees.stop), scale, totals
+                )
         with np.errstate(invalid="ignore"):
-            return totals[:, :-1] / (totals[:, -1:] * self.scale)
+            return totals[:, :-1] / (totals[:, -1:] * scale)
 
     def _add(
-        self, runner: Runner, X: Array, trees: range, in_bag: Array | None, totals: Array
+        self,
+        runner: Runner,
+        X: Array,
+        trees: range,
+        in_bag: Array | None,
+        scale: float,
+        totals: Array,
     ) -> None:
         def add(start: int, stop: int, block: Array) -> None:
             mask = self._everyone if in_bag is None else in_bag[:, start:stop]
             roots = self.roots[trees.start : trees.stop]
-            self._launch(1, block, roots, mask, self.shares, self.scale, totals[start:stop, :])
+            self._launch(1, block, roots, mask, self.shares, scale, totals[start:stop, :])
 
         self._over_rows(runner, X, len(trees), add, "rows" if in_bag is None else None)

@@ -1,5 +1,6 @@
 """A fitted forest as a few flat arrays, on the host."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -22,30 +23,55 @@ class Trees(NamedTuple):
         return len(self.roots) - 1
 
 
-def join(parts: list[Trees]) -> Trees:
-    """Concatenate forests, emptying the list so that each part is freed once it is copied."""
-    sets, shares = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("sets", "shares")
-    )
-    roots = np.cumsum(np.concatenate([[0], *(np.diff(part.roots) for part in parts)]))
-    nodes, start, n_sets, n_shares = np.empty((roots[-1], 2)), 0, 0, 0
-    parts.reverse()
-    while parts:
-        part = parts.pop()
-        block = nodes[start : start + len(part.nodes)]
+class Collector:
+    """Joins batches of trees in order as they arrive, so that the forest is held only once."""
+
+    def __init__(self, final_size: int, n_features: int) -> None:
+        self.final_size, self.n_trees = final_size, 0
+        self.importance_sums = np.zeros(n_features)
+        self._nodes, self._roots = np.empty((0, 2)), [0]
+        self._sets: list[np.ndarray] = []
+        self._shares: list[np.ndarray] = []
+        self._early: dict[int, tuple[Trees, np.ndarray]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, first_tree: int, trees: Trees, importances: np.ndarray) -> None:
+        with self._lock:
+            self._early[first_tree] = trees, importances
+            while self.n_trees in self._early:
+                self._append(*self._early.pop(self.n_trees))
+
+    def _append(self, part: Trees, importances: np.ndarray) -> None:
+        start, stop = self._roots[-1], self._roots[-1] + len(part.nodes)
+        if stop > len(self._nodes):
+            # Pages that are never written cost nothing.
+            size = int(1.2 * stop * self.final_size / (self.n_trees + part.n_trees))
+            try:
+                larger = np.empty((size, 2))
+            except MemoryError as error:  # which smaller batches would not mend
+                raise ValueError(
+                    f"The forest would need about {size * 16 / 1.2e9:,.1f} GB. Grow fewer trees, "
+                    "or raise `min_samples_leaf`."
+                ) from error
+            larger[:start], self._nodes = self._nodes[:start], larger
+        block = self._nodes[start:stop]
         block[...] = part.nodes
         if len(part.sets):
-            block[_is_categorical(block), VALUE] += n_sets
+            block[_is_categorical(block), VALUE] += sum(map(len, self._sets))
         if len(part.shares):
-            block[(block[:, LINK] == LEAF) & (block[:, VALUE] >= shares.shape[1]), VALUE] += (
-                n_shares
-            )
-        start, n_sets, n_shares = (
-            start + len(block),
-            n_sets + len(part.sets),
-            n_shares + len(part.shares),
+            is_mixed = (block[:, LINK] == LEAF) & (block[:, VALUE] >= part.shares.shape[1])
+            block[is_mixed, VALUE] += sum(map(len, self._shares))
+        self._sets.append(part.sets)
+        self._shares.append(part.shares)
+        self._roots += (start + part.roots[1:]).tolist()
+        self.importance_sums = sum(importances, self.importance_sums)  # tree by tree, in order
+        self.n_trees += part.n_trees
+
+    def trees(self) -> Trees:
+        nodes = self._nodes[: self._roots[-1]]
+        return Trees(
+            nodes, np.array(self._roots), np.concatenate(self._sets), np.concatenate(self._shares)
         )
-    return Trees(nodes, roots, sets, shares)
 
 
 def _is_categorical(nodes: np.ndarray) -> np.ndarray:

@@ -12,6 +12,11 @@ from sklearn.tree import DecisionTreeRegressor
 import gpuresample as gr
 from gpuresample._backend import host
 from gpuresample._forest import binning, layout
+from gpuresample._forest.bags import Bags
+from gpuresample._forest.grower import Grower, Limits
+from gpuresample._forest.targets import Targets
+from gpuresample._forest.trees import Collector
+from gpuresample._runtime import Runner
 
 from .oracle import check_tree
 
@@ -254,11 +259,6 @@ def test_hundreds_of_classes(device):
 
 def test_offsets_past_two_to_the_31():
     """Untouched zeros cost no memory, so a feature can lie past cell 2^31 of the ranks."""
-    from gpuresample._forest.bags import Bags
-    from gpuresample._forest.grower import Grower, Limits
-    from gpuresample._forest.targets import Targets
-    from gpuresample._runtime import Runner
-
     n, p = 4096, (1 << 19) + 2
     x = np.arange(n) % 7 * 1.0
     binned = binning.Binned(x[:, None], [], Runner(host))
@@ -274,6 +274,6 @@ def test_offsets_past_two_to_the_31():
         Bags(0, n, 20, None),
         Limits(False, p, 9, 2, 1, 0.0, 0.0),
     )
-    ((trees, importances),) = grower.grow(Runner(host), 0, 1)
+    grower.grow(Runner(host), forest := Collector(1, p))
     assert binned.ranks.size > 2**31
-    assert (trees.nodes[0, layout.VALUE], importances.argmax()) == (2.5, p - 1)
+    assert (forest.trees().nodes[0, layout.VALUE], forest.importance_sums.argmax()) == (2.5, p - 1)
