@@ -5,7 +5,8 @@ axes broadcast. Classes are codes from 0. An undefined score is NaN.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,8 @@ def _share_explained(xp: Any, means: Array, truth: Array, weights: Array | None)
     return score * (1.0 if truth.shape[-2] > 1 else np.nan)
 
 
-class MeanScore(NamedTuple):
+@dataclass(frozen=True)
+class MeanScore:
     """A score that needs only the means of a term per row, which add up over sets of rows."""
 
     terms: Callable[[Any, Array, Array], Array]

@@ -161,7 +161,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 f"With `warm_start`, `n_estimators` cannot fall below {self._trees.n_trees}."
             )
         names = ("_checksum", "_n_draws", "_units", "_categories", "classes_")
-        if not all(np.array_equal(fitted.get(name), getattr(self, name, None)) for name in names):
+        if not all(np.array_equal(fitted.get(name, 0), getattr(self, name, 0)) for name in names):
             raise ValueError(
                 "`warm_start` needs the same data, groups and bagging as the earlier fit. For "
                 "other data, fit a new forest."
@@ -238,7 +238,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         """Write the forest to a file for `gpuresample.load`. An earlier file is replaced whole."""
         check_is_fitted(self)
         kind = "classifier" if is_classifier(self) else "regressor"
-        storage.write(path, kind, self.get_params(), vars(self))
+        storage.write(path, kind, self.get_params(), self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_nodes" in state:

@@ -26,9 +26,7 @@ class Columns:
         self._array: Any = None
         if self._frame is None:
             self._array = _as_matrix(X)
-        self.shape: tuple[int, int] = tuple(
-            (self._array if self._frame is None else self._frame).shape
-        )  # type: ignore[assignment]
+        self.shape: tuple[int, int] = (self._array if self._frame is None else self._frame).shape
         self.names = list(range(self.shape[1])) if self._frame is None else self._frame.columns
         if 0 in self.shape or self.shape[1] >= MAX_COLUMNS:
             raise ValueError(

@@ -81,7 +81,7 @@ def _is_categorical(nodes: np.ndarray) -> np.ndarray:
 def find_fault(trees: Trees, n_features: int, categorical: list[int], n_classes: int) -> str | None:
     """Say why kernels, which check no bounds, could not safely walk these trees; else None."""
     nodes, roots, sets, shares = trees
-    expected = [
+    expected: list[tuple[object, ...]] = [
         (np.float64, (2,)),
         (np.int64, ()),
         (np.int64, (SET_WORDS,)),
