@@ -9,7 +9,7 @@ from importlib import import_module
 import gpuresample as gr
 from gpuresample._backend import choose_backend, host
 
-from . import harness, startup
+from . import accuracy, harness, startup
 
 SUITES = ["bootstrap", "cv", "forest"]
 
@@ -27,9 +27,10 @@ def run_on(device, prefixes):
         for build in builders:
             with backend.activate():
                 harness.report(build(), device)
-    if device == "cpu" and wanted("startup"):
-        print()
-        startup.report()
+    for name, table in {"startup": startup, "accuracy": accuracy}.items():
+        if device == "cpu" and wanted(name):
+            print()
+            table.report()
 
 
 def main():
