@@ -35,6 +35,10 @@ def _hits(xp: Any, truth: Array, predicted: Array) -> Array:
     return xp.astype(predicted == truth, xp.float64)
 
 
+def _misses(xp: Any, truth: Array, predicted: Array) -> Array:
+    return xp.astype(predicted != truth, xp.float64)
+
+
 def _surprises(xp: Any, truth: Array, probabilities: Array) -> Array:
     places = xp.broadcast_to(truth, (*probabilities.shape[:-1], 1))
     of_truth = xp.take_along_axis(probabilities, places, axis=-1)
@@ -80,6 +84,7 @@ rmse = MeanScore(_squared_errors, _root)
 r2 = MeanScore(_squared_errors, _share_explained)
 mae = MeanScore(_absolute_errors)
 accuracy = MeanScore(_hits)
+error_rate = MeanScore(_misses)
 log_loss = MeanScore(_surprises)
 
 

@@ -9,10 +9,8 @@ import numpy as np
 
 from .._backend import Array, Backend, home_of, host, move
 from .._runtime import Runner
-from .._text import text_table
+from .._text import Tabular
 from .intervals import IntervalRule, Summary, summarise
-
-_REPR_ROWS = 10
 
 
 class ConfidenceInterval(NamedTuple):
@@ -45,7 +43,7 @@ class LazyAcceleration:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BootstrapResult:
+class BootstrapResult(Tabular):
     """The result of `bootstrap`. Arrays have the statistic's shape and the input's type.
 
     Attributes
@@ -141,19 +139,21 @@ class BootstrapResult:
             "n_undefined": _flat(self.n_undefined),
         }
 
-    def __repr__(self) -> str:
+    def _shown(self) -> dict[str, Any]:
         table = self._table()
         del table["monte_carlo_error"]
         if not table["n_undefined"].any():
             del table["n_undefined"]
         places = np.ndindex(*self.statistic.shape)
         names = self._labels or [", ".join(map(str, place)) for place in places]
+        return {"": list(map(str, names)), **table}
+
+    def _title(self) -> str:
         side = "" if self.alternative == "two-sided" else " one-sided"
-        title = (
+        return (
             f"BootstrapResult: {100 * self.confidence_level:g}%{side} {self.method} interval from "
             f"{self.n_resamples:,} resamples on {self.device}"
         )
-        return text_table(title, {"": list(map(str, names)), **table}, _REPR_ROWS)
 
 
 def _flat(array: Array) -> np.ndarray:

@@ -14,16 +14,14 @@ from .._inputs.arrays import as_float64, checked_weights, real_array, require_fi
 from .._inputs.options import flag, make_runner, whole_number
 from .._linalg.features import Powers
 from .._runtime import Progress
-from .._text import text_table
+from .._text import Tabular
 from .folds import Folds
 from .least_squares import LeastSquaresRoute
 from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
 
-_REPR_ROWS = 20
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LoocvResult:
+class LoocvResult(Tabular):
     """The result of `loocv`. Arrays have the input's type.
 
     Attributes
@@ -56,15 +54,8 @@ class LoocvResult:
             name: np.ravel(move(getattr(self, name), host)) for name in ("mse", "standard_error")
         }
 
-    def to_frame(self) -> Any:
-        """Return a pandas DataFrame with a row per candidate."""
-        import pandas as pd
-
-        return pd.DataFrame(self._table())
-
-    def __repr__(self) -> str:
-        title = f"LoocvResult: best {self.best_params} on {self.device}"
-        return text_table(title, self._table(), _REPR_ROWS)
+    def _title(self) -> str:
+        return f"LoocvResult: best {self.best_params} on {self.device}"
 
 
 class _Errors:

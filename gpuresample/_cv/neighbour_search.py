@@ -10,39 +10,12 @@ import numpy as np
 
 from .._backend import Array, Rows
 from .._backend.kernel import Kernel, u64
+from .._heap import TIE, is_nearer, replace_farthest
 from .._linalg.blocks import block_rows, for_blocks
 from .._linalg.features import EPSILON, Features
 
-#: Squared distances this close are a tie, which the earlier training row wins.
-TIE = 1e-10
 # Queries of one team.
 _TILE = 256
-
-
-def _is_nearer(distance: float, position: int, rival: float, rival_position: int) -> bool:
-    return (distance < rival * (1 - TIE)) | (
-        (distance <= rival * (1 + TIE)) & (position < rival_position)
-    )
-
-
-def _replace_farthest(
-    distance: float, position: int, size: int, distances: Array, nearest: Array
-) -> None:
-    """Put a neighbour in place of the top of a heap, whose top is its farthest."""
-    slot = 0
-    while 2 * slot + 1 < size:
-        child = 2 * slot + 1
-        other = min(child + 1, size - 1)
-        child += _is_nearer(
-            distances[u64(child)], nearest[u64(child)], distances[u64(other)], nearest[u64(other)]
-        )
-        if not _is_nearer(distance, position, distances[u64(child)], nearest[u64(child)]):
-            break
-        distances[u64(slot)] = distances[u64(child)]
-        nearest[u64(slot)] = nearest[u64(child)]
-        slot = child
-    distances[u64(slot)] = distance
-    nearest[u64(slot)] = position
 
 
 def _offer(query: Array, point: Array, position: int, distances: Array, nearest: Array) -> None:
@@ -50,8 +23,8 @@ def _offer(query: Array, point: Array, position: int, distances: Array, nearest:
     for column in range(query.shape[0]):
         gap = query[column] - point[column]
         distance += gap * gap
-    if _is_nearer(distance, position, distances[0], nearest[0]):
-        _replace_farthest(distance, position, distances.shape[0], distances, nearest)
+    if is_nearer(distance, position, distances[0], nearest[0]):
+        replace_farthest(distance, position, distances.shape[0], distances, nearest)
 
 
 def _sort_heaps(
@@ -62,7 +35,7 @@ def _sort_heaps(
         position = nearest[item, size]
         distances[item, size] = distances[item, 0]
         nearest[item, size] = nearest[item, 0]
-        _replace_farthest(distance, position, size, distances[item], nearest[item])
+        replace_farthest(distance, position, size, distances[item], nearest[item])
 
 
 def _keep_nearest(

@@ -15,10 +15,11 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._backend import choose_backend, home_of, is_on_gpu, move, on_host, use_device
+from .._replay import Replay
 from .._runtime import Progress
 from .route import MISSING_CLASS
 from .score_sheet import ScoreSheet
-from .scoring import Replay, Scorer
+from .scoring import Scorer
 from .task import Task, takes_device_arrays
 
 
@@ -311,4 +312,4 @@ def _pooled(task: Task, estimator: Any, name: str, scorer: Scorer, outcomes: lis
         rows_of(indexable(task.y)[0], rows, task.n),
         rows_of(task.score_params[name], rows, task.n),
     )
-    return quiet_score(scorer, Replay(estimator, classes, method, response), None, truth, params)
+    return quiet_score(scorer, Replay(estimator, classes, {method: response}), None, truth, params)

@@ -9,11 +9,12 @@ from sklearn.exceptions import UndefinedMetricWarning
 from .._backend import Array, Rows, host, move
 from .._inputs.arrays import checked_weights
 from .._metrics import MeanScore
+from .._replay import Replay
 from .held_out import HeldOut, Respond
 from .refit import guarded_score, quiet_score, rows_of
 from .route import Route
 from .score_sheet import ScoreSheet
-from .scoring import Replay, Scorer
+from .scoring import Scorer
 from .task import Task
 
 _UNDEFINED = {
@@ -162,7 +163,7 @@ class RouteScores:
         method, scores = scorer.method or "", []
         for place, estimator in enumerate(self._estimators[candidates]):
             response = self._held_out.as_estimator_would(estimator, method, responses[place, ...])
-            replay = Replay(estimator, self._route.table.classes, method, move(response, host))
+            replay = Replay(estimator, self._route.table.classes, {method: move(response, host)})
             arguments = (scorer, replay, None, truth, params)
             scores.append(
                 quiet_score(*arguments)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 
 from .. import _metrics
 from .._backend import Array
@@ -80,21 +79,3 @@ def named_scorings(scoring: Any) -> dict[str, Any]:
     if isinstance(scoring, Iterable) and not isinstance(scoring, str):
         return {name: name for name in scoring}
     return {"score": scoring}
-
-
-class Replay:
-    """Stands in for a fitted estimator before a scorer, and answers with stored predictions."""
-
-    def __init__(self, estimator: Any, classes: Any, method: str, predictions: Any) -> None:
-        self._tags = get_tags(estimator)
-        if is_classifier(estimator):
-            self.classes_ = classes
-
-        def respond(X: Any) -> Any:
-            return predictions
-
-        respond.__name__ = method
-        setattr(self, method, respond)
-
-    def __sklearn_tags__(self) -> Any:
-        return self._tags

@@ -121,10 +121,10 @@ class Resampler:
     key: np.uint64
     stream: int
 
-    def indices(self, replicates: Array) -> Array:
-        """Return the (len(replicates), n) rows of the replicates with these numbers."""
-        out = self.backend.empty((replicates.shape[0], self.n), "int64")
-        return self._fill(_WRITE_INDICES, replicates, out)
+    def indices(self, replicates: Array, size: int | None = None) -> Array:
+        """Return the (len(replicates), size or n) rows of the replicates with these numbers."""
+        out = self.backend.empty((replicates.shape[0], size or self.n), "int64")
+        return self._fill(_WRITE_INDICES, replicates, out, size=size)
 
     def gather(self, values: Array, replicates: Array) -> Array:
         """Resample (..., n) values into (..., len(replicates), n), never storing the indices."""

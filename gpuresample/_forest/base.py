@@ -2,7 +2,8 @@
 
 import warnings
 import weakref
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
@@ -20,14 +21,14 @@ from .._backend import (
     on_host,
 )
 from .._inputs.arrays import checked_weights, require_length
-from .._inputs.labels import encode
+from .._inputs.labels import as_labels, encode
 from .._inputs.options import flag, make_runner, whole_number
 from .._runtime import Runner
 from . import storage
 from .bags import Bags, sampling_units
 from .binning import Binned
 from .columns import Columns, checksum, require_no_infinity
-from .grower import Grower
+from .grower import Grower, Limits
 from .layout import MAX_ROWS
 from .parameters import categorical_columns, key_of, limits_of, n_draws_of
 from .targets import Targets
@@ -38,10 +39,37 @@ from .trees import Collector, Trees
 _on_device: "weakref.WeakKeyDictionary[Forest, DeviceTrees]" = weakref.WeakKeyDictionary()
 
 
+class Where(NamedTuple):
+    """A call's own settings. Those that are None come from the forest."""
+
+    device: str | None = None
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a fit needs, checked."""
+
+    n_trees: int
+    X: Array
+    targets: Targets
+    bags: Bags
+    limits: Limits
+    runner: Runner
+    #: The attributes that are known before the trees are.
+    fitted: dict[str, Any]
+
+    def binned(self) -> Binned:
+        return Binned(self.X, list(self.fitted["_categories"]), self.runner)
+
+
 class Forest(BaseEstimator):  # type: ignore[misc]
     """Fitted attributes are arrays, numbers and dicts only, so that pickles outlive the code."""
 
     _takes_device_arrays = True
+    # With metadata routing, groups that are meant for a splitter stay with it unless requested.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def _store(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
@@ -52,9 +80,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         """Return the targets, and the fitted attributes that come from them."""
         raise NotImplementedError
 
-    def _out_of_bag(
-        self, predictions: np.ndarray, y: np.ndarray, fitted: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _out_of_bag(self, means: np.ndarray, job: Job) -> dict[str, Any]:
         raise NotImplementedError
 
     @property
@@ -69,11 +95,13 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_nodes")
 
-    def _runner(self, X: Array, cost: float, n_bytes: float) -> Runner:
-        backend = choose_backend(self.device, home_of([X]), cost, n_bytes)
-        return make_runner(
-            backend, self.n_jobs, True if self.verbose and self.progress is None else self.progress
+    def _runner(self, X: Array, cost: float, n_bytes: float, where: Where) -> Runner:
+        device, n_jobs, progress = (
+            getattr(self, name) if value is None else value
+            for name, value in where._asdict().items()
         )
+        backend = choose_backend(device, home_of([X]), cost, n_bytes)
+        return make_runner(backend, n_jobs, True if self.verbose and progress is None else progress)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the forest. A fit that fails leaves the earlier one whole.
@@ -88,25 +116,40 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         groups : array of shape (n,), optional
             Labels of rows that belong together. Bags then hold whole groups.
         """
-        n_trees = whole_number(self.n_estimators, "n_estimators", 1)
         is_continued = flag(self.warm_start, "warm_start") and self.__sklearn_is_fitted__()
-        bootstrap = flag(self.bootstrap, "bootstrap")
-        if (
-            wants_oob := callable(self.oob_score) or flag(self.oob_score, "oob_score")
-        ) and not bootstrap:
+        wants_oob = callable(self.oob_score) or flag(self.oob_score, "oob_score")
+        if wants_oob and not flag(self.bootstrap, "bootstrap"):
             raise ValueError("`oob_score` needs `bootstrap=True`; without it no row is out of bag.")
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        columns, votes = Columns(X), self._votes
+        job = self._read(X, y, sample_weight, groups, self._key if is_continued else None)
+        fitted, runner, votes = job.fitted, job.runner, self._votes
+        collector = Collector(job.n_trees, job.X.shape[1])
+        if is_continued:
+            self._require_continuable(fitted, job.n_trees)
+            collector.add(0, self._trees, self._importance_sums[None])
+        with runner.backend.activate():
+            Grower(job.binned(), job.targets, job.bags, job.limits).grow(runner, collector)
+            trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
+            fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
+            if wants_oob:
+                means = DeviceTrees(trees, runner.backend, votes).predict(runner, job.X, job.bags)
+                fitted |= self._out_of_bag(runner.backend.to_host(means), job)
+
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        self.__dict__.update(fitted)
+        _on_device.pop(self, None)
+        return self
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int | None) -> Job:
+        """Check the data and the parameters, and bring X to the device. Nothing is stored."""
+        n_trees = whole_number(self.n_estimators, "n_estimators", 1)
+        columns = Columns(X)
         n, p = columns.shape
         if n > MAX_ROWS:
             raise ValueError(f"`X` has {n:,} rows, and a forest takes at most {MAX_ROWS:,}.")
         limits = limits_of(self, columns.shape, is_classifier(self))
-        y = _vector(y, n)
-        weights = None if sample_weight is None else checked_weights(sample_weight, n)
-        targets, fitted = self._read_targets(y, weights)
+        weights = None if sample_weight is None else checked_weights(sample_weight, n).copy()
+        targets, fitted = self._read_targets(self._vector(y, n), weights)
         if groups is not None:
             require_length(groups, "`groups`", n)
             groups = encode(on_host(groups), "`groups`")[1]
@@ -118,53 +161,48 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             fitted |= vars(_input_record(X, matrix))
 
         units = sampling_units(targets.weights, groups)
-        n_draws = n_draws_of(self.max_samples, bootstrap, n if units is None else int(units.max()))
-        bags = Bags(self._key if is_continued else key_of(self.random_state), n, n_draws, units)
-        runner = self._runner(matrix, 100.0 * n * limits.max_features * n_trees, n * (16 * p + 400))
+        n_units = n if units is None else int(units.max())
+        n_draws = n_draws_of(self.max_samples, flag(self.bootstrap, "bootstrap"), n_units)
+        bags = Bags(key_of(self.random_state) if key is None else key, n, n_draws, units)
+        runner = self._runner(
+            matrix, 100.0 * n * limits.max_features * n_trees, n * (16 * p + 400), Where()
+        )
         with runner.backend.activate():
             matrix = move(matrix, runner.backend)
             require_no_infinity(matrix, runner)
-            fitted |= {
-                "n_features_in_": p,
-                "_categories": categories,
-                "_format": storage.FORMAT_VERSION,
-            }
-            fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": n_draws, "_units": units}
-            fitted |= {"_checksum": checksum(matrix, targets.values[targets.codes], runner)}
-            fitted["_weights"] = None if weights is None else weights.copy()
-            collector = Collector(n_trees, p)
-            if is_continued:
-                self._require_continuable(fitted, n_trees)
-                collector.add(0, self._trees, self._importance_sums[None])
-            Grower(Binned(matrix, list(categories), runner), targets, bags, limits).grow(
-                runner, collector
-            )
-            trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
-            fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
-            if wants_oob:
-                predictions = DeviceTrees(trees, runner.backend, votes).predict(
-                    runner, matrix, bags
-                )
-                fitted |= self._out_of_bag(runner.backend.to_host(predictions), y, fitted)
+            fitted["_checksum"] = checksum(matrix, runner) + targets.checksum
+        fitted |= {"n_features_in_": p, "_categories": categories, "_weights": weights}
+        fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": n_draws, "_units": units}
+        fitted["_format"] = storage.FORMAT_VERSION
+        return Job(n_trees, matrix, targets, bags, limits, runner, fitted)
 
-        for name in [
-            name for name in vars(self) if name.endswith("_") and not name.startswith("_")
-        ]:
-            delattr(self, name)
-        self.__dict__.update(fitted)
-        _on_device.pop(self, None)
-        return self
+    def _vector(self, y: Any, n: int) -> np.ndarray:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if hasattr(y, "toarray") or (isinstance(y, np.ndarray) and np.ma.is_masked(y)):
+            raise ValueError("`y` is sparse or has masked values. Pass a plain array.")
+        array = as_labels(on_host(y))
+        if array.dtype.kind == "c":
+            raise ValueError("Complex data not supported: `y` must hold real numbers or labels.")
+        if array.ndim > 1 and array.shape[1:] != (1,):
+            raise ValueError(
+                f"`y` has shape {array.shape}, but a forest predicts one target. Fit one for each."
+            )
+        require_length(array, "`y`", n)
+        return array if array.ndim == 1 else column_or_1d(array, warn=True)
 
     def _require_continuable(self, fitted: dict[str, Any], n_trees: int) -> None:
         if n_trees < self._trees.n_trees:
             raise ValueError(
                 f"With `warm_start`, `n_estimators` cannot fall below {self._trees.n_trees}."
             )
-        names = ("_checksum", "_n_draws", "_units", "_categories", "classes_")
+        names = ("_checksum", "_n_draws", "_units", "_weights", "_categories", "classes_")
         if not all(np.array_equal(fitted.get(name, 0), getattr(self, name, 0)) for name in names):
             raise ValueError(
-                "`warm_start` needs the same data, groups and bagging as the earlier fit. For "
-                "other data, fit a new forest."
+                "`warm_start` needs the same data, weights, groups and bagging as the earlier "
+                "fit. For other data, fit a new forest."
             )
         if n_trees == self._trees.n_trees and not self.oob_score:
             warnings.warn("`warm_start` adds no trees unless `n_estimators` grows.", stacklevel=3)
@@ -177,7 +215,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     def _bags(self) -> Bags:
         return Bags(self._key, self._n_rows, self._n_draws, self._units)
 
-    def _prepared(self, X: Any) -> tuple[DeviceTrees, Runner, Array]:
+    def _prepared(self, X: Any, where: Where) -> tuple[DeviceTrees, Runner, Array]:
         """Check X against the fit, and bring it and the trees to the device."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
@@ -197,7 +235,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         matrix = columns.matrix(self._categories)
         cost = DESCENT_COST * columns.shape[0] * (len(self._roots) - 1)
         runner = self._runner(
-            matrix, cost, self._nodes.nbytes + 16 * columns.shape[0] * columns.shape[1]
+            matrix, cost, self._nodes.nbytes + 16 * columns.shape[0] * columns.shape[1], where
         )
         with runner.backend.activate():
             matrix = move(matrix, runner.backend)
@@ -208,21 +246,27 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         return trees, runner, matrix
 
     def _means(self, X: Any) -> Array:
-        trees, runner, matrix = self._prepared(X)
+        trees, runner, matrix = self._prepared(X, Where())
         with runner.backend.activate():
             return move(trees.predict(runner, matrix), home_of([X]))
 
     def apply(self, X: Any) -> Array:
         """Return the (n, trees) number of the leaf that each row reaches in each tree."""
-        trees, runner, matrix = self._prepared(X)
+        trees, runner, matrix = self._prepared(X, Where())
         with runner.backend.activate():
-            return move(trees.leaves(runner, matrix), home_of([X]))
+            leaves = trees.leaves(runner, matrix, label="rows").mT
+            return move(runner.backend.xp.astype(leaves, runner.backend.xp.int64), home_of([X]))
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the fall in impurity, averaged over the trees."""
         check_is_fitted(self)
         return self._importance_sums / (self._importance_sums.sum() or 1)
+
+    @property
+    def n_outputs_(self) -> int:
+        check_is_fitted(self)
+        return 1
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -256,34 +300,8 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(state)
 
 
-def _vector(y: Any, n: int) -> np.ndarray:
-    if hasattr(y, "toarray") or np.ma.is_masked(y):
-        raise ValueError("`y` is sparse or has masked values. Pass a plain array.")
-    array = np.asarray(on_host(y))
-    if array.dtype.kind == "c":
-        raise ValueError("Complex data not supported: `y` must hold real numbers or labels.")
-    if array.ndim > 1 and array.shape[1:] != (1,):
-        raise ValueError(
-            f"`y` has shape {array.shape}, but a forest predicts one target. Fit one for each."
-        )
-    require_length(array, "`y`", n)
-    return array if array.ndim == 1 else column_or_1d(array, warn=True)
-
-
 def _input_record(X: Any, matrix: Array) -> Any:
     """Return an object with the ``feature_names_in_`` that scikit-learn would record."""
     record = BaseEstimator()
     validate_data(record, X if hasattr(X, "columns") else matrix, skip_check_array=True)
     return record
-
-
-def defined_rows(predictions: np.ndarray) -> np.ndarray:
-    """Mark the rows that were out of bag at least once, and warn of any others."""
-    is_defined = ~np.isnan(predictions[:, 0])
-    if not is_defined.all():
-        warnings.warn(
-            f"{np.count_nonzero(~is_defined)} rows were in every tree's bag. Their out-of-bag "
-            "predictions are NaN, and are left out of `oob_score_`. Grow more trees.",
-            stacklevel=4,
-        )
-    return is_defined

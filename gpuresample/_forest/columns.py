@@ -1,7 +1,8 @@
 """Read X as a matrix of numbers, in which a category is its number and anything missing is NaN."""
 
 import hashlib
-from numbers import Real
+from functools import cached_property
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,22 @@ class Columns:
                 f"`X` has shape {self.shape}. It needs rows, and 1 to {MAX_COLUMNS - 1:,} columns."
             )
 
+    def index_of(self, column: Any, argument: str) -> int:
+        """Find a column by its name or its position."""
+        is_position = isinstance(column, Integral) and 0 <= int(column) < self.shape[1]
+        if isinstance(column, bool | np.bool_) or not (is_position or column in self._places):
+            raise ValueError(f"`{argument}` has {column!r}, which is no column of `X`.")
+        if is_position and self._places.get(column, column) != column:
+            raise ValueError(
+                f"`{argument}` has {column}, which is one column's position and another's name. "
+                "Give the columns strings as names."
+            )
+        return int(column) if is_position else self._places[column]
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
     def of_labels(self) -> list[int]:
         """List the columns of strings or of a categorical dtype."""
         if self._frame is None:
@@ -54,12 +71,23 @@ class Columns:
         if self._frame is None:
             return move(self._array[:, j], host)
         series = self._frame[:, j]
-        if series.dtype.is_temporal():
+        column = np.asarray(series.to_numpy())
+        if series.dtype.is_temporal() or column.dtype.kind in "Mm":
             raise TypeError(
                 f"Column {self.names[j]!r} of `X` holds dates or times. Convert it to numbers, "
                 "such as days since a fixed date, or drop it."
             )
-        return np.asarray(series.to_numpy())
+        if (
+            column.dtype.kind == "f"
+            and not series.dtype.is_float()
+            and (abs(column) >= 2**53).any()
+        ):
+            return np.array(series.to_list(), object)  # nulls made these integers inexact floats
+        return column
+
+    def missing(self) -> np.ndarray:
+        """Mark the missing cells. In `matrix`, unknown categories are NaN too."""
+        return np.stack([is_missing(self._column(j)) for j in range(self.shape[1])], axis=1)
 
     def learn_categories(self, indices: list[int]) -> Categories:
         """Number each column's values in sorted order; beyond the limit, the rarest share one."""
@@ -155,6 +183,13 @@ def _numbers(column: np.ndarray, name: Any) -> np.ndarray:
         ) from error
 
 
+def plain_value(value: Any) -> Any:
+    """Return a category as a value that can be saved. Those of `pandas.cut` become their text."""
+    if type(value).__name__ == "Interval":
+        return str(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _factorise(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """Return the distinct values, with None for missing ones, and each row's place among them."""
     if column.dtype.kind == "O":
@@ -164,7 +199,7 @@ def _factorise(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
         distinct = np.fromiter(places, object, len(places))
     else:
         distinct, codes = np.unique(column, return_inverse=True)
-    values = [v.item() if isinstance(v, np.generic) else v for v in distinct]
+    values = list(map(plain_value, distinct))
     return [
         None if missing else v for v, missing in zip(values, is_missing(distinct), strict=True)
     ], codes
@@ -183,8 +218,8 @@ def require_no_infinity(X: Array, runner: Runner) -> None:
         )
 
 
-def checksum(X: Array, y: np.ndarray, runner: Runner) -> str:
-    """Return a digest of the training data, the same for any dtype, layout and device."""
+def checksum(X: Array, runner: Runner) -> str:
+    """Return a digest of a matrix, the same for any dtype, layout and device."""
     backend, xp = runner.backend, runner.backend.xp
     factors = backend.from_host(np.random.PCG64(0).random_raw(X.shape[1]).view(np.int64) | 1)
     digests = backend.empty(X.shape[0], "int64")
@@ -197,4 +232,4 @@ def checksum(X: Array, y: np.ndarray, runner: Runner) -> str:
         digests[start:stop] = xp.sum(bits, axis=1)
 
     runner.run(digest_rows, X.shape[0], backend.batch_size(X.shape[1], 16 * X.shape[1]))
-    return hashlib.sha256(backend.to_host(digests).tobytes() + (y + 0.0).tobytes()).hexdigest()
+    return hashlib.sha256(backend.to_host(digests).tobytes()).hexdigest()

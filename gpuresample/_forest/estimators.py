@@ -1,6 +1,7 @@
 """`RandomForestClassifier`, `RandomForestRegressor` and `load`."""
 
-from functools import wraps
+import warnings
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
 from .._backend import Array, home_of, host, move, on_host
-from .._inputs.arrays import as_float64, finite_range, real_array
+from .._inputs.arrays import as_float64, checked_weights, finite_range, real_array
 from .._inputs.labels import encode_classes
 from .._inputs.options import one_of
 from . import storage
-from .base import Forest, defined_rows
+from .base import Forest, Job
 from .parameters import class_weights
 from .targets import Targets
 
@@ -100,21 +101,15 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
         values = np.arange(len(classes), dtype=float)
         return Targets(codes, values, len(classes), weights, balances_bags), {"classes_": classes}
 
-    def _out_of_bag(
-        self, predictions: np.ndarray, y: np.ndarray, fitted: dict[str, Any]
-    ) -> dict[str, Any]:
-        rows, score = (
-            defined_rows(predictions),
-            self.oob_score if callable(self.oob_score) else accuracy_score,
-        )
-        labels = (
-            y[rows].astype(fitted["classes_"].dtype),
-            fitted["classes_"][predictions[rows].argmax(axis=1)],
-        )
-        return {
-            "oob_decision_function_": predictions,
-            "oob_score_": float(score(*labels)) if rows.any() else np.nan,
-        }
+    def _out_of_bag(self, means: np.ndarray, job: Job) -> dict[str, Any]:
+        labels = job.fitted["classes_"] if callable(self.oob_score) else job.targets.values
+        pair = labels[job.targets.codes], labels[means.argmax(axis=1)]
+        score = _oob_score(self.oob_score, accuracy_score, pair, means, job)
+        return {"oob_decision_function_": means, "oob_score_": score}
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
 
     def predict_proba(self, X: Any) -> Array:
         """Return each class's mean share of the leaves or, with hard voting, of the votes."""
@@ -134,9 +129,12 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
 
     @wraps(ClassifierMixin.score)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        return accuracy_score(
-            on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)
-        )
+        predicted = on_host(self.predict(X))
+        truth, codes = encode_classes(self._vector(y, len(predicted)))
+        if isinstance(truth[0], str) != isinstance(self.classes_[0], str):
+            raise TypeError("`y` has strings where the forest has numbers, or the reverse.")
+        weights = None if sample_weight is None else checked_weights(sample_weight, len(codes))
+        return float(np.average(truth[codes] == predicted, weights=weights))
 
 
 class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
@@ -190,15 +188,10 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
         finite_range(numbers, "`y`", host)
         return Targets.of_numbers(numbers, weights), {}
 
-    def _out_of_bag(
-        self, predictions: np.ndarray, y: np.ndarray, fitted: dict[str, Any]
-    ) -> dict[str, Any]:
-        rows, score = (
-            defined_rows(predictions),
-            self.oob_score if callable(self.oob_score) else r2_score,
-        )
-        value = float(score(y[rows].astype(float), predictions[rows, 0])) if rows.any() else np.nan
-        return {"oob_prediction_": predictions[:, 0], "oob_score_": value}
+    def _out_of_bag(self, means: np.ndarray, job: Job) -> dict[str, Any]:
+        pair = job.targets.values[job.targets.codes], means[:, 0]
+        score = _oob_score(self.oob_score, _r2, pair, means, job)
+        return {"oob_prediction_": means[:, 0], "oob_score_": score}
 
     def predict(self, X: Any) -> Array:
         """Return the mean of the trees' predictions."""
@@ -206,7 +199,36 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
 
     @wraps(RegressorMixin.score)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        return r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
+        truth = real_array(on_host(y), "`y`")
+        return _r2(truth, on_host(self.predict(X)), sample_weight=on_host(sample_weight))
+
+
+def _r2(truth: np.ndarray, predicted: np.ndarray, *, sample_weight: Any) -> float:
+    """Score in units in which no square overflows or vanishes."""
+    truth = np.asarray(truth, float)
+    exponent = -np.frexp(np.abs(truth).max())[1]
+    scaled = np.ldexp(truth, exponent), np.ldexp(predicted, exponent)
+    return r2_score(*scaled, sample_weight=sample_weight)
+
+
+def _oob_score(
+    choice: Any, default: Any, pair: tuple[np.ndarray, np.ndarray], means: np.ndarray, job: Job
+) -> float:
+    """Score the truth and the predictions of the rows that have weight and were out of bag."""
+    rows, weights = ~np.isnan(means[:, 0]), job.fitted["_weights"]
+    if not rows.all():
+        warnings.warn(
+            f"{np.count_nonzero(~rows)} rows were in every tree's bag. Their out-of-bag "
+            "predictions are NaN, and are left out of `oob_score_`. Grow more trees.",
+            stacklevel=4,
+        )
+    if weights is not None:
+        rows &= weights > 0
+        weights = weights[rows]
+    if not rows.any():
+        return np.nan
+    score = choice if callable(choice) else partial(default, sample_weight=weights)
+    return float(score(pair[0][rows], pair[1][rows]))
 
 
 def load(path: Any) -> RandomForestClassifier | RandomForestRegressor:

@@ -6,10 +6,11 @@ import numpy as np
 
 from .._backend import Array
 from .._backend.kernel import Kernel, atomic_add, f64, i64, u64
-from .binning import Binned, row_at_end
+from .binning import Binned
 from .layout import (
     CHILD,
     FEATURE_SHIFT,
+    FIELD,
     IS_CATEGORICAL,
     LEAF,
     LEAF_HIGH,
@@ -93,7 +94,6 @@ def _link_nodes(
     places: Array,
     grown: Array,
     splits: Array,
-    end_rows: Array,
     values: Array,
     n_features: int,
     nodes: Array,
@@ -120,9 +120,9 @@ def _link_nodes(
             sources[_FEATURE, number] = feature
             sources[_CELL, number] = 1 + tree * n_features + feature
             if not link & IS_CATEGORICAL:
-                sources[_BELOW, number] = row_at_end(splits[middle, 0], feature, 1, end_rows)
+                sources[_BELOW, number] = splits[middle, 0] & FIELD
                 above = splits[middle, 1]
-                sources[_ABOVE, number] = row_at_end(above, feature, 0, end_rows) if above else -1
+                sources[_ABOVE, number] = above & FIELD if above else -1
             link += 1 + 2 * (earlier[middle] - first) - middle
         elif link == LEAF:
             value = values[i64(value)]
@@ -156,7 +156,7 @@ def finish(
         _LINK_NODES,
         n_trees * teams,
         *(teams, growth.offsets, earlier, places, growth.nodes, growth.splits),
-        *(binned.end_rows, values, n_features, nodes, sources),
+        *(values, n_features, nodes, sources),
         lanes=places.shape[0] // (n_trees * teams),
     )
     value, link = nodes[:, VALUE], nodes[:, LINK]

@@ -1,7 +1,9 @@
 """How the grower and a fitted forest pack their data into flat arrays."""
 
 # A feature's values are ranks from 1; rank 0 is a missing value.
-MAX_RANK = 0xFFFF
+MAX_RANK = (1 << 28) - 1
+# The binary places of the factor that maps a node's ranks onto slots.
+STRETCH_BITS = 32
 # A node's histogram of a feature has this many slots; slot 0 holds the missing values.
 SLOTS = 256
 MAX_CATEGORIES = SLOTS - 1
@@ -31,16 +33,19 @@ NODE_COLUMNS = 7
 
 # A node's uint64 sums, which many lanes add to. Minima are kept as maxima of their complements.
 # After TOTALS come a histogram slot's worth of cells, and then a flag for each class.
-UNITS, HIGH_CODE, LOW_CODE, LEFT_MOVED, RIGHT_MOVED, LEFT_END, RIGHT_END, MIN_WEIGHT, TOTALS = (
-    range(9)
-)
+UNITS, HIGH_CODE, LOW_CODE, LEFT_MOVED, RIGHT_MOVED, LEFT_END, RIGHT_END = range(7)
+MIN_WEIGHT, SQUARES, TOTALS = range(7, 10)
+# Targets lose this many bits before they are squared, so that the sum fits.
+SQUARES_SHIFT = 14
 
 # A node's int64 state. After CLASS_CELLS come each class's cell, and then the shuffled features.
 CELLS, WEIGHT_SHIFT, CLASS_CELLS = range(3)
 
 # The best split so far, and the int64 workspace of the search for it. The search leaves in CUT the
 # last slot on the left, and `settle` turns that into the last rank.
-FEATURE, CUT, MISSING_RIGHT, LEFT_ROWS, LEFT_SET = range(5)
+FEATURE, CUT, MISSING_RIGHT, LEFT_ROWS, CREDIT, LEFT_SET = range(6)
+# Features compete with their gains times CREDIT / FULL_CREDIT, which is less for many categories.
+FULL_CREDIT = 1 << 20
 OCCUPIED = LEFT_SET + SET_WORDS
 ORDER = OCCUPIED + SET_WORDS
 SORT_KEYS = LEFT_AMOUNTS = ORDER + SLOTS

@@ -257,7 +257,13 @@ def _choose_level(
     decreases[item] = gain
     if gain >= 0:
         decreases[item] = impurity_decrease(
-            gain, states[item, CELLS], sums[item], targets, settings, tree_units[level[item, TREE]]
+            gain,
+            bests[item][0],
+            states[item, CELLS],
+            sums[item],
+            targets,
+            settings,
+            tree_units[level[item, TREE]],
         )
 
 

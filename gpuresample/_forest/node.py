@@ -37,6 +37,8 @@ from .layout import (
     PLACE,
     ROWS_SHIFT,
     SCALE_BITS,
+    SQUARES,
+    SQUARES_SHIFT,
     START,
     STOP,
     TOTALS,
@@ -150,21 +152,24 @@ def encode(
     is_mean = state[CELLS] == 2
     total = 0
     total_sum = 0
+    squares = 0
     for place in range(first, stop, step):
         entry = entries[u64(place)]
         weight = max((units_of(entry, settings, units) + (1 << shift >> 1)) >> shift, 1)
         total += (1 << ROWS_SHIFT) + weight
         amounts[u64(2 * place)] = (1 << ROWS_SHIFT) + weight
         if is_mean:
-            value = weight * i64((targets[u64(code_of(entry))] - origin) * scale)
-            amounts[u64(2 * place + 1)] = value
-            total_sum += value
+            value = i64((targets[u64(code_of(entry))] - origin) * scale)
+            amounts[u64(2 * place + 1)] = weight * value
+            total_sum += weight * value
+            squares += weight * (value >> SQUARES_SHIFT) * (value >> SQUARES_SHIFT)
         else:
             cell = state[u64(CLASS_CELLS + code_of(entry))]
             amounts[u64(2 * place + 1)] = cell
             atomic_add(sums, u64(TOTALS + cell), u64(weight))
     atomic_add(sums, TOTALS, u64(total))
     atomic_add(sums, TOTALS + 1, u64(total_sum))
+    atomic_add(sums, SQUARES, u64(squares))
 
 
 def shuffle_features(

@@ -113,9 +113,8 @@ def class_weights(
         if one_of(class_weight, "class_weight", ("balanced", "balanced_subsample")) != "balanced":
             return weights, True
         totals = np.bincount(codes, weights, len(classes))
-        by_class = totals.sum() / len(classes) / np.where(totals > 0, totals, 1)
-    else:
-        by_class = compute_class_weight(class_weight, classes=classes, y=classes)
+        return (1 if weights is None else weights) / np.where(totals > 0, totals, 1)[codes], False
+    by_class = compute_class_weight(class_weight, classes=classes, y=classes)
     combined = by_class[codes] * (1 if weights is None else weights)
     if not (np.isfinite(combined).all() and (combined >= 0).all() and combined.any()):
         raise ValueError(
@@ -138,12 +137,5 @@ def categorical_columns(choice: Any, columns: Columns) -> list[int]:
                 f"`categorical_features` has {len(named)} flags for {n_columns} columns."
             )
         named = np.flatnonzero(named).tolist()
-    indices = set()
-    for one in named:
-        if isinstance(one, str) and one in columns.names:
-            indices.add(columns.names.index(one))
-        elif isinstance(one, Integral) and 0 <= int(one) < n_columns:
-            indices.add(int(one))
-        else:
-            raise ValueError(f"`categorical_features` has {one!r}, which is no column of `X`.")
+    indices = {columns.index_of(one, "categorical_features") for one in named}
     return sorted(indices if len(indices) == n_columns else indices | set(columns.of_labels()))

@@ -4,11 +4,13 @@ from .._backend import Array
 from .._backend.kernel import atomic_max, f64, i64, u64
 from .layout import (
     CODE_SHIFT,
+    CREDIT,
     CUT,
     DEPTH,
     FEATURE,
     FEATURE_SHIFT,
     FIELD,
+    FULL_CREDIT,
     IS_CATEGORICAL,
     IS_ENTROPY,
     KEY,
@@ -38,10 +40,16 @@ _BITS_PER_NAT = 1.4426950408889634
 
 
 def impurity_decrease(
-    gain: float, cells: int, sums: Array, targets: Array, settings: Array, tree_units: int
+    gain: float,
+    best: Array,
+    cells: int,
+    sums: Array,
+    targets: Array,
+    settings: Array,
+    tree_units: int,
 ) -> float:
     """Convert a gain to scikit-learn's measure: the fall in impurity times the node's share."""
-    share = f64(sums[UNITS]) / f64(tree_units)
+    share = f64(sums[UNITS]) / f64(tree_units) * (FULL_CREDIT / f64(best[CREDIT]))
     if cells > 2:
         per_weight = gain / f64(i64(sums[TOTALS]) & WEIGHT)
         return share * per_weight * (_BITS_PER_NAT if settings[IS_ENTROPY] else 1.0)

@@ -8,15 +8,17 @@ from typing import Any
 
 from .._backend import Array
 from .._backend.kernel import atomic_add, f64, i64, log, trailing_zeros, u64
+from .categories import credit_for, sort_categories, write_left_set
 from .layout import (
     CONSTANT,
+    CREDIT,
     CUT,
     FEATURE,
     FIELD,
+    FULL_CREDIT,
     IS_ENTROPY,
     LEFT_AMOUNTS,
     LEFT_ROWS,
-    LEFT_SET,
     LEFT_SUMS,
     LEFT_WEIGHTS,
     MAX_RANK,
@@ -27,10 +29,9 @@ from .layout import (
     OCCUPIED,
     ORDER,
     ROWS_SHIFT,
-    SCALE_BITS,
     SET_WORDS,
     SLOTS,
-    SORT_KEYS,
+    STRETCH_BITS,
     TOTALS,
     WEIGHT,
 )
@@ -53,12 +54,14 @@ def needs_window(n_levels: int) -> bool:
 
 
 def stretch_for(low: int, high: int) -> int:
-    """Return the 16-bit fraction that maps the ranks from low to high onto the slots."""
-    return min(1 << 16, i64(u64((SLOTS - 1) << 16) // u64(max(high - low, 0) + 1)))
+    """Return the fraction that maps the ranks from low to high onto the slots."""
+    return min(
+        1 << STRETCH_BITS, i64(u64((SLOTS - 1) << STRETCH_BITS) // u64(max(high - low, 0) + 1))
+    )
 
 
 def slot_of(rank: Any, low: int, stretch: int) -> int:
-    slot = ((i64(rank) - low) * stretch >> 16) + 1
+    slot = ((i64(rank) - low) * stretch >> STRETCH_BITS) + 1
     return slot & ~(slot >> 63)  # 0 for a missing value
 
 
@@ -249,42 +252,6 @@ def _scan_classes(
     return top, cut, top_left
 
 
-def _sort_categories(
-    histogram: Array, cells: int, sums: Array, best: Array, count: int, key: int
-) -> None:
-    """Order the slots by their mean target in this node, which makes the best set a prefix.
-
-    With more than two classes they are ordered by one class's share, drawn by its weight.
-    """
-    cell = 1
-    if cells > 2:
-        draw = ((key & WEIGHT) >> 1) * (i64(sums[TOTALS]) & WEIGHT) >> 31
-        while draw >= i64(sums[TOTALS + cell]):
-            draw -= i64(sums[TOTALS + cell])
-            cell += 1
-    for filled in range(count):
-        slot = best[ORDER + filled]
-        value = histogram[cells * slot + cell] << u64(SCALE_BITS if cells > 2 else 0)
-        mean = i64(value // (histogram[cells * slot] & u64(WEIGHT)))
-        place = filled
-        while place > 0 and best[u64(SORT_KEYS + place - 1)] > mean:
-            best[u64(SORT_KEYS + place)] = best[u64(SORT_KEYS + place - 1)]
-            best[u64(ORDER + place)] = best[u64(ORDER + place - 1)]
-            place -= 1
-        best[SORT_KEYS + place] = mean
-        best[ORDER + place] = slot
-
-
-def _write_left_set(best: Array, cut: int, count: int) -> None:
-    """Record which slots go left. Categories that the node lacks go with the missing values."""
-    missing_left = best[MISSING_RIGHT] == 0
-    for word in range(SET_WORDS):
-        best[LEFT_SET + word] = -1 if missing_left else 0
-    for place in range(cut + 1 if missing_left else 0, count if missing_left else cut + 1):
-        slot = best[ORDER + place]
-        best[LEFT_SET + (slot >> 6)] ^= 1 << (slot & 63)
-
-
 def best_split(
     histogram: Array,
     cells: int,
@@ -299,11 +266,10 @@ def best_split(
 ) -> float:
     """Return the gain of the best cut of the listed slots, and record it if it beats ``to_beat``.
 
-    The histogram is left empty.
+    The gain is scaled by its credit. The histogram is left empty.
     """
     has_missing = best[ORDER] == 0
-    if is_categorical:
-        _sort_categories(histogram, cells, sums, best, count, key)
+    cell = sort_categories(histogram, cells, sums, best, count, key) if is_categorical else 0
     if cells == 2:
         _accumulate_means(histogram, best, count)
     top = CONSTANT if count < 2 else NO_SPLIT
@@ -326,6 +292,10 @@ def best_split(
             top_cut = cut
             top_left = left
             missing_right = skip
+    credit = FULL_CREDIT
+    if is_categorical and top > 0:
+        credit = credit_for(top, count, cells, cell, sums, settings)
+        top *= f64(credit) / FULL_CREDIT
     if cells > 2:
         for place in range(count):
             start = cells * best[u64(ORDER + place)]
@@ -339,14 +309,15 @@ def best_split(
                 missing_right |= i64(best[ORDER + place] == 0)
         best[CUT] = best[ORDER + top_cut]
         best[MISSING_RIGHT] = missing_right
+        best[CREDIT] = credit
         best[LEFT_ROWS] = top_left >> ROWS_SHIFT
         if is_categorical:
-            _write_left_set(best, top_cut, count)
+            write_left_set(best, top_cut, count)
     return top
 
 
 def settle(feature: int, low: int, stretch: int, best: Array) -> None:
     """Complete a split that `best_split` has just recorded."""
     best[FEATURE] = feature
-    last = low + i64(u64(max((best[CUT] << 16) - 1, 0)) // u64(stretch))
+    last = low + i64(u64(max((best[CUT] << STRETCH_BITS) - 1, 0)) // u64(stretch))
     best[CUT] = min(last, MAX_RANK)

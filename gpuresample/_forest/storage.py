@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -55,6 +56,7 @@ def write(path: Any, kind: str, params: dict[str, Any], fitted: dict[str, Any]) 
     }
     text = np.frombuffer(json.dumps(header, default=_plain).encode(), np.uint8)
     target = Path(path).resolve()
+    target.parent.stat()  # so that a missing folder is reported by its own name
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
         partial = Path(folder, target.name)
         with partial.open("wb") as file:
@@ -89,6 +91,8 @@ def read(path: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
             TypeError,
             ValueError,
             AttributeError,
+            SyntaxError,
+            tokenize.TokenError,
         ) as error:
             raise ValueError(f"{path} is damaged, or is not a saved forest: {error}.") from error
     raise ValueError(

@@ -18,6 +18,7 @@ from .layout import (
     SLOTS,
     START,
     STOP,
+    STRETCH_BITS,
     TOTALS,
     TREE,
 )
@@ -81,7 +82,7 @@ def _search(
             column = ranks[feature]
             low = 1
             high = n_levels[feature] if n_levels[feature] >= 0 else MAX_CATEGORIES
-            stretch = 1 << 16
+            stretch = 1 << STRETCH_BITS
             if is_prefetched and place + 1 < drawn:
                 upcoming = ranks[state[features + place + 1]]
                 for row in range(start, stop):
@@ -198,7 +199,7 @@ def _grow_subtrees(
                 )
                 if gain >= 0:
                     decrease = impurity_decrease(
-                        gain, state[CELLS], sums, targets, settings, tree_units[node[TREE]]
+                        gain, best, state[CELLS], sums, targets, settings, tree_units[node[TREE]]
                     )
             if decrease < min_decrease:
                 record_leaf(node, sums, nodes, leaves)

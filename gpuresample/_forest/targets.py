@@ -1,5 +1,6 @@
 """Targets and weights in the forms that the grower sums."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,10 @@ class Targets:
     def exponent(self) -> int:
         """The power of two above all targets. In its units, no difference or square overflows."""
         return int(np.frexp(np.abs(self.values[[0, -1]]).max())[1])
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256((self.values[self.codes] + 0.0).tobytes()).hexdigest()
 
     @property
     def is_weighted(self) -> bool:

@@ -82,6 +82,19 @@ def list_rows(
     return count
 
 
+def add_leaf(value: float, scale: float, shares: Array, total: Array) -> None:
+    """Add a leaf's prediction to a row's total, whose last cell counts the trees."""
+    n_classes = shares.shape[1]
+    total[u64(total.shape[0] - 1)] += 1.0
+    if n_classes == 0:
+        total[0] += value * scale  # a power of two, so fusing changes nothing
+    elif value < n_classes:
+        total[u64(i64(value))] += 1.0
+    else:
+        for column in range(n_classes):
+            total[u64(column)] += shares[i64(value) - n_classes, u64(column)]
+
+
 @cache
 def _kernels(tile: int) -> tuple[Kernel, Kernel]:
     def find_leaves(
@@ -117,24 +130,14 @@ def _kernels(tile: int) -> tuple[Kernel, Kernel]:
         scale: float,
         totals: Array,
     ) -> None:
-        """Add each tree's prediction, in order, and in a last column the number of trees."""
         first = item * tile
-        n_classes = shares.shape[1]
         for tree in range(roots.shape[0]):
             count = list_rows(lane, width, scratch, tile, first, X.shape[0], in_bag, tree)
             descend(lane, width, scratch, tile, count, X, first, nodes, roots[tree], sets)
             for row in range(lane, min(tile, X.shape[0] - first), width):
                 if scratch[u64(row)] >= 0:
-                    total = totals[u64(first + row)]
                     value = nodes[u64(2 * (roots[tree] + scratch[u64(row)]) + VALUE)]
-                    total[u64(total.shape[0] - 1)] += 1.0
-                    if n_classes == 0:
-                        total[0] += value * scale  # a power of two, so fusing changes nothing
-                    elif value < n_classes:
-                        total[u64(i64(value))] += 1.0
-                    else:
-                        for column in range(n_classes):
-                            total[u64(column)] += shares[i64(value) - n_classes, u64(column)]
+                    add_leaf(value, scale, shares, totals[u64(first + row)])
 
     return Kernel(find_leaves, 2 * tile, np.int32), Kernel(add_predictions, 2 * tile, np.int32)
 
@@ -151,6 +154,7 @@ class DeviceTrees:
             backend.from_host, (trees.nodes.reshape(-1), trees.roots, trees.sets, shares)
         )
         self.n_trees, self.n_outputs = trees.n_trees, max(1, shares.shape[1])
+        self.n_classes = shares.shape[1]
         self._everyone = backend.zeros((0, 0))
 
     def _over_rows(
@@ -179,21 +183,30 @@ class DeviceTrees:
             _kernels(tile)[which], -(-block.shape[0] // tile), *arguments, lanes=tile
         )
 
-    def leaves(self, runner: Runner, X: Array) -> Array:
-        """Return (rows, trees) leaf numbers."""
+    def leaves(
+        self,
+        runner: Runner,
+        X: Array,
+        trees: range | None = None,
+        in_bag: Array | None = None,
+        label: str | None = None,
+    ) -> Array:
+        """Return the (trees, rows) int32 leaf numbers; -1 where ``in_bag`` is positive."""
+        trees = trees or range(self.n_trees)
         self.backend.require_memory(
-            8 * X.shape[0] * self.n_trees,
+            12 * X.shape[0] * len(trees),
             "The leaves of all rows in all trees",
-            "Pass fewer rows at a time.",
+            "Use fewer rows or trees.",
         )
-        out = self.backend.empty((X.shape[0], self.n_trees), "int64")
+        out = self.backend.empty((len(trees), X.shape[0]), "int32")
 
         def store(start: int, stop: int, block: Array) -> None:
-            found = self.backend.empty((self.n_trees, stop - start), "int32")
-            self._launch(0, block, self.roots, self._everyone, found)
-            out[start:stop, :] = found.mT
+            found = self.backend.empty((len(trees), stop - start), "int32")
+            mask = self._everyone if in_bag is None else in_bag[:, start:stop]
+            self._launch(0, block, self.roots[trees.start : trees.stop], mask, found)
+            out[:, start:stop] = found
 
-        self._over_rows(runner, X, self.n_trees, store, "rows")
+        self._over_rows(runner, X, len(trees), store, label)
         return out
 
     def predict(self, runner: Runner, X: Array, bags: Bags | None = None) -> Array:

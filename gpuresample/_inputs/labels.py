@@ -11,9 +11,18 @@ def is_missing(labels: np.ndarray) -> np.ndarray:
     return labels != labels
 
 
+def as_labels(labels: Any) -> np.ndarray:
+    """Convert to an array, without NumPy's turning a list's NaN or numbers into strings."""
+    array = np.asarray(labels)
+    is_listed = array.dtype.kind == "U" and isinstance(labels, list | tuple)
+    if is_listed and not all(isinstance(x, str) for x in np.array(labels, object).flat):
+        return np.array(labels, object)
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
 def encode(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct labels, and each row's place among them."""
-    array = np.asarray(labels)
+    array = as_labels(labels)
     if array.ndim != 1:
         raise ValueError(f"{name} must hold one label per row, not have shape {array.shape}.")
     if array.dtype.kind == "O":  # hashing is much faster than sorting Python objects
@@ -28,7 +37,7 @@ def encode(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
         distinct, ranks = np.unique(array, return_inverse=True)
     except TypeError as error:
         raise TypeError(
-            f"{name} mixes labels that cannot be sorted. Give them one type."
+            f"{name} has labels that cannot be sorted. Make them all strings or all numbers."
         ) from error
     return distinct, ranks if codes is None else ranks[codes]
 

@@ -27,6 +27,16 @@ def run_every_feature():
     gr.cross_val_score(KNeighborsRegressor(), x[:, None], x)
     gr.RandomForestRegressor(2, max_depth=5).fit(x[:, None], x).predict(x[:, None])
     gr.RandomForestRegressor(1).fit(x[:9, None], x[:9]).apply(x[:9, None])
+    X, y = x[:40, None], x[:40]
+    forest = gr.RandomForestRegressor(9).fit(X, y)
+    gr.oob_curve(forest, X, y)
+    gr.oob_importance(forest, X, y)
+    gr.predict_quantiles(forest, X, y, X, 0.5)
+    for top_k in (None, 2):
+        gr.proximity(forest, X, top_k=top_k)
+    for n_trees in (2, 40):
+        gr.outlier_scores(gr.RandomForestRegressor(n_trees).fit(X, y), X)
+    gr.ProximityImputer(forest, max_iter=1).fit(X).transform([[np.nan]])
     gr.resample_indices(9, 2, rng=0, device="cuda")
     gr.resample_weights(9, 2, rng=0, device="cuda")
 

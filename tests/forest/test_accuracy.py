@@ -58,3 +58,21 @@ def test_errors_are_level_with_scikit_learns(kind):
         for library in (gr, ensemble)
     ]
     assert errors[0] < 1.08 * errors[1]
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "gini", "entropy"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_column_of_ids_costs_no_accuracy(criterion, n_classes):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(6000, 3)), rng.integers(0, 200, 6000)]
+    y = X[:, 0] + X[:, 1] + rng.normal(0, 0.5, 6000)
+    kind = gr.RandomForestRegressor
+    if criterion != "squared_error":
+        kind, y = gr.RandomForestClassifier, y.argsort().argsort() * n_classes // 6000
+    as_sets, as_numbers = (
+        kind(criterion=criterion, max_features=2, categorical_features=choice, random_state=0)
+        .fit(X[:600], y[:600])
+        .score(X[600:], y[600:])
+        for choice in ([3], None)
+    )
+    assert as_sets > as_numbers - 0.02

@@ -335,3 +335,43 @@ def excused(forest):
 @parametrize_with_checks([Classifier(10), Regressor(10)], expected_failed_checks=excused)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_nulls_do_not_merge_large_ids():
+    ids = [2**60 + 1, 2**60 + 2, 2**60 + 3]
+    for column in (pd.Categorical([*ids, None] * 9), pd.array([*ids, None] * 9, "Int64")):
+        X = pd.DataFrame({"id": column})
+        forest = gr.RandomForestClassifier(9, categorical_features=["id"], random_state=0)
+        assert forest.fit(X, np.arange(36) % 4).predict(X[:3]).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("power", [-600, 0, 600])
+def test_the_oob_score_is_weighted_and_has_no_scale(power):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(90, 2)), rng.integers(0, 3, 90)
+    y = np.where(weights > 0, X[:, 0], 50)
+    forest = gr.RandomForestRegressor(40, oob_score=True, random_state=0)
+    forest.fit(X, np.ldexp(y, power), weights)
+    errors = (np.ldexp(forest.oob_prediction_, -power) - y) ** 2
+    expected = 1 - np.average(errors, weights=weights) / np.cov(y, aweights=weights, ddof=0)
+    assert forest.oob_score_ == pytest.approx(expected)
+    with pytest.raises(ValueError, match="same data, weights"):
+        forest.set_params(warm_start=True, n_estimators=41).fit(X, np.ldexp(y, power), weights**2)
+
+
+def test_labels_that_scikit_learn_cannot_score(tmp_path):
+    x = np.arange(60.0)
+    X = pd.DataFrame({"band": pd.cut(x, 3)})
+    for y in (pd.cut(x, 3), (x // 20).astype(int).astype(object), (x // 20).astype("T")):
+        forest = gr.RandomForestClassifier(30, oob_score=True, random_state=0).fit(X, y)
+        assert forest.score(X, y) == forest.oob_score_ == 1
+    forest.save(tmp_path / "bands")
+    assert gr.load(tmp_path / "bands").score(X, y) == 1
+    with pytest.raises(ValueError, match="missing labels"):
+        forest.fit(X[:3], ["a", np.nan, "b"])
+
+
+def test_an_integer_that_is_both_name_and_position_is_refused():
+    X = pd.DataFrame({1: [0, 1], 2: [0, 1]})
+    with pytest.raises(ValueError, match="position and another's name"):
+        gr.RandomForestRegressor(categorical_features=[1]).fit(X, [0, 1])

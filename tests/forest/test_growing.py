@@ -56,7 +56,7 @@ def test_each_split_is_an_exact_best_one(
 ):
     (criterion, n_classes), rng = task, np.random.default_rng(seed)
     X = np.c_[
-        rng.normal(size=n), rng.integers(0, 4, n), rng.lognormal(size=n).round(1), np.arange(n) % 5
+        rng.normal(size=n), rng.integers(0, 4, n), rng.lognormal(size=n).round(1), np.arange(n) % 3
     ]
     y = X[:, 0] + X[:, 3] % 2 + rng.normal(size=n)
     if n_classes:
@@ -235,19 +235,21 @@ def test_missing_values_learn_a_side(device):
         assert forest.fit([[1], [2], [3]], y).predict([[np.nan]]) == expected
 
 
-def test_shared_ranks_keep_order_tails_and_thresholds(device):
+def test_more_values_than_16_bits_are_all_told_apart(device):
     n = 70_000
     x = np.random.default_rng(0).permutation(n) ** 2.0
     x[:50] = np.nan
-    y = (x > (n - 9.5) ** 2) + 2 * (x > 30_000.3**2)
+    y = (x > (n - 9.5) ** 2) + 2 * (x > 30_000.3**2) + 4 * (x > 30_001.3**2)
     forest = Classifier(device=device, **ONE_TREE).fit(x[:, None], y)
-    assert (forest.predict(x[:, None]) != y).sum() <= 1
-    assert_array_equal(forest.predict([[(n - 9.0) ** 2], [(n - 10.0) ** 2]]), [3, 2])
-    ranks = [
-        binning._rank_of(place, 10**8)
-        for place in (0, 1, 8191, 8192, 10**8 - 8193, 10**8 - 2, 10**8 - 1)
-    ]
-    assert ranks == [1, 2, 8192, 8193, layout.MAX_RANK - 8192, layout.MAX_RANK - 1, layout.MAX_RANK]
+    assert_array_equal(forest.predict(x[:, None]), y)
+
+
+def test_the_best_set_of_many_categories_is_exact(device):
+    rng = np.random.default_rng(0)
+    X = (np.arange(60) % 7)[:, None] * 1.0
+    y = rng.normal(size=60)
+    forest = Regressor(categorical_features=[0], device=device, **ONE_TREE).fit(X, y)
+    check_tree(forest, 0, X, y, np.ones(60), [0])
 
 
 def test_hundreds_of_classes(device):

@@ -1,0 +1,162 @@
+"""`oob_curve`: the out-of-bag error after each tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._backend import Array, on_host
+from ..._backend.kernel import Kernel, f64, u64
+from ..._inputs.options import fraction
+from ..._text import Tabular
+from ..base import Forest, Where
+from ..layout import VALUE
+from ..traversal import add_leaf
+from .errors import OobError, default_errors
+from .study import Study, no_oob_rows, studying
+
+_TILE = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OobCurve(Tabular):
+    """The result of `oob_curve`.
+
+    Attributes
+    ----------
+    n_estimators, error
+        1, 2, 3 and so on, and the error of that many trees; NaN while it is undefined.
+    stable_at : int
+        The fewest trees from which the error stays within the tolerance of its last value.
+    error_name : str
+    """
+
+    n_estimators: Any
+    error: Any
+    stable_at: int
+    error_name: str
+
+    def _title(self) -> str:
+        return f"OobCurve: the {self.error_name} is stable from {self.stable_at} trees"
+
+    def _table(self) -> dict[str, Any]:
+        return {"n_estimators": self.n_estimators, "error": self.error}
+
+    def _shown(self) -> dict[str, Any]:
+        rows = np.unique(np.geomspace(1, self.error.shape[0], 10).round().astype(int)) - 1
+        return {name: on_host(column)[rows] for name, column in self._table().items()}
+
+
+def _prediction(total: Array, n_classes: int) -> float:
+    count = total[u64(total.shape[0] - 1)]
+    top = 0
+    for code in range(1, n_classes):
+        top = code if total[u64(code)] > total[u64(top)] else top
+    return (f64(top) * count if n_classes > 0 else total[0]) / count  # NaN before any tree
+
+
+def _add_trees(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    leaves: Array,
+    nodes: Array,
+    roots: Array,
+    shares: Array,
+    totals: Array,
+    predictions: Array,
+) -> None:
+    for tree in range(leaves.shape[0]):
+        for row in range(item * _TILE + lane, min((item + 1) * _TILE, leaves.shape[1]), width):
+            leaf = leaves[tree, u64(row)]
+            if leaf >= 0:
+                add_leaf(
+                    nodes[u64(2 * (roots[tree] + leaf) + VALUE)], 1.0, shares, totals[u64(row)]
+                )
+            if leaf >= 0 or tree == 0:
+                predictions[tree, u64(row)] = _prediction(totals[u64(row)], shares.shape[1])
+            else:
+                predictions[tree, u64(row)] = predictions[tree - 1, u64(row)]
+
+
+_ADD_TREES = Kernel(_add_trees)
+
+
+def _errors(study: Study, truth: np.ndarray, scored: OobError | None) -> Iterator[float]:
+    backend, forest, on_device = study.backend, study.trees, study.backend.from_host(truth)
+    totals = backend.zeros((study.n, forest.n_outputs + 1))
+
+    def add(leaves: Array, first: int) -> Array:
+        predictions = backend.empty(leaves.shape)
+        arguments = (forest.nodes, forest.roots[first:], forest.shares, totals, predictions)
+        backend.launch(_ADD_TREES, -(-study.n // _TILE), leaves, *arguments, lanes=_TILE)
+        return predictions
+
+    for trees in study.batches(48):
+        leaves = study.oob_leaves(trees)
+        if scored is None:
+            columns = on_device, add(leaves, trees.start), study.weights
+            yield from backend.to_host(default_errors(backend.xp, *columns, forest.n_classes > 0))
+            continue
+        for place, tree in enumerate(trees):
+            add(leaves[place : place + 1, :], tree)
+            with np.errstate(invalid="ignore"):
+                means = backend.to_host(totals[:, :-1] / totals[:, -1:])
+            yield scored(means)
+
+
+def oob_curve(
+    forest: Forest,
+    X: Any,
+    y: Any,
+    *,
+    scoring: Any = None,
+    tolerance: float = 0.05,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> OobCurve:
+    """Return the out-of-bag error of a fitted forest's first 1, 2, 3, ... trees.
+
+    Parameters
+    ----------
+    forest, X, y
+        A forest with bagging, and the data that it was fitted on.
+    scoring : str or scorer, optional
+        By default the error rate or the mean squared error. For a scikit-learn scorer the error
+        is 1 minus the score or, for one such as ``"neg_log_loss"``, the loss.
+    tolerance : float
+        The share of the last error within which the curve counts as stable. The default error
+        rate may also differ by one row.
+    device, n_jobs, progress : optional
+        By default the forest's.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> curve = gr.oob_curve(gr.RandomForestClassifier(random_state=0).fit(X, y), X, y)
+    >>> bool(curve.error[-1] < curve.error[0])
+    True
+    """
+    tolerance = fraction(tolerance, "tolerance")
+    with studying(forest, X, Where(device, n_jobs, progress)) as study:
+        study.require_bagging()
+        truth, classes = study.training_targets(y), getattr(forest, "classes_", None)
+        measure = OobError(forest, scoring, classes, truth, forest._weights)
+        errors = np.array([*_errors(study, truth, None if scoring is None else measure)])
+    if np.isnan(errors[-1]):
+        raise (
+            no_oob_rows()
+            if scoring is None
+            else ValueError(
+                "`scoring` is undefined on the out-of-bag rows, which may lack a class. Add trees."
+            )
+        )
+    one_row = (scoring is None and classes is not None) * (1 + 1e-9) / study.n
+    is_stable = np.abs(errors - errors[-1]) <= max(tolerance * abs(errors[-1]), one_row)
+    counts = np.arange(1, len(errors) + 1)
+    stable_at = int(counts[~is_stable].max(initial=0)) + 1
+    return OobCurve(study.deliver(counts), study.deliver(errors), stable_at, measure.name)

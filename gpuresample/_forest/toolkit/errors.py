@@ -1,0 +1,64 @@
+"""The error of out-of-bag predictions, by default or by any scikit-learn scorer."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import check_scoring
+
+from ... import _metrics
+from ..._backend import Array
+from ..._replay import Replay
+
+
+def default_errors(
+    xp: Any, truth: Array, predicted: Array, weights: Array, are_classes: bool
+) -> Array:
+    """Return the error rate or MSE along the last axis, without the predictions that are NaN."""
+    is_defined = ~xp.isnan(predicted)
+    metric = _metrics.error_rate if are_classes else _metrics.mse
+    columns = (truth, xp.where(is_defined, predicted, truth), xp.where(is_defined, weights, 0.0))
+    with np.errstate(invalid="ignore"):
+        return metric(xp, *(column[..., None] for column in columns))
+
+
+class OobError:
+    """Turns a (rows, outputs) host array of mean predictions into an error: lower is better."""
+
+    def __init__(
+        self, forest: Any, scoring: Any, classes: Any, truth: np.ndarray, weights: np.ndarray | None
+    ) -> None:
+        if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+            raise TypeError(f"`scoring` must be one scorer or its name, not {scoring!r}.")
+        self._forest, self._classes, self._truth, self._weights = forest, classes, truth, weights
+        self.name = "error rate" if classes is not None else "mean squared error"
+        self._scorer = None
+        if scoring is not None:
+            scoring = scoring.lower() if isinstance(scoring, str) else scoring
+            self._scorer = check_scoring(forest, scoring)
+            # A loss is negated to make a score; other scores are 1 at best.
+            self._best = 0 if getattr(self._scorer, "_sign", 1) < 0 else 1
+            name = scoring if isinstance(scoring, str) else "score"
+            self.name = f"1 - {name}" if self._best else name.removeprefix("neg_")
+
+    def __call__(self, means: np.ndarray) -> float:
+        classes, weights = (
+            self._classes,
+            np.ones(len(means)) if self._weights is None else self._weights,
+        )
+        rows = ~np.isnan(means[:, 0]) & (weights > 0)
+        truth, means = self._truth[rows], means[rows]
+        predicted = means[:, 0] if classes is None else means.argmax(axis=1)
+        if self._scorer is None:
+            return float(default_errors(np, truth, predicted, weights[rows], classes is not None))
+        answers = {"predict": predicted}
+        if classes is not None:
+            # Many scorers fail, or change their meaning, if a class is absent.
+            if len(np.unique(truth)) < len(np.unique(self._truth[weights > 0])):
+                return np.nan
+            truth = classes[truth.astype(int)]
+            answers = {"predict": classes[predicted], "predict_proba": means}
+        if len(truth) < 2:
+            return np.nan
+        options = {} if self._weights is None else {"sample_weight": weights[rows]}
+        replay = Replay(self._forest, classes, answers)
+        return self._best - float(self._scorer(replay, None, truth, **options))

@@ -1,0 +1,155 @@
+"""`oob_importance`: the loss in each tree's out-of-bag accuracy when a feature is shuffled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._backend import on_host
+from ..._draws.philox import key_from
+from ..._text import Tabular
+from ..base import Forest, Where
+from ..columns import Columns
+from .shuffling import Shuffler
+from .study import Study, no_oob_rows, studying
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OobImportance(Tabular):
+    """The result of `oob_importance`, with a value for each feature or group.
+
+    Attributes
+    ----------
+    names : list
+    importances : (features, trees)
+        Each tree's rise in error rate or in mean squared error; NaN if it has no out-of-bag row.
+    importances_mean, importances_std
+        Their mean and standard deviation over the trees.
+    z_score
+        The mean over its standard error. It grows with the number of trees, and is no test.
+    classes, class_importances_mean, class_importances_std, class_z_score : (features, classes)
+        The same among the rows of each class; None for regression.
+    """
+
+    names: list[Any]
+    importances: Any
+    importances_mean: Any
+    importances_std: Any
+    z_score: Any
+    classes: Any = None
+    class_importances_mean: Any = None
+    class_importances_std: Any = None
+    class_z_score: Any = None
+
+    def _title(self) -> str:
+        return f"OobImportance over {self.importances.shape[1]} trees"
+
+    def _table(self) -> dict[str, Any]:
+        columns = ("importances_mean", "importances_std", "z_score")
+        return {"feature": self.names} | {name: on_host(getattr(self, name)) for name in columns}
+
+    def _shown(self) -> dict[str, Any]:
+        order = np.argsort(-on_host(self.importances_mean), kind="stable")
+        return {name: [column[j] for j in order] for name, column in self._table().items()}
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame with a row per feature, and each class's mean as a column."""
+        frame = super().to_frame().set_index("feature")
+        if self.classes is None:
+            return frame
+        means = on_host(self.class_importances_mean).T
+        names = (f"class {label}" for label in self.classes)
+        return frame.join(type(frame)(dict(zip(names, means, strict=True)), frame.index))
+
+
+def _groups(choice: Any, columns: Columns) -> dict[Any, set[int]]:
+    if choice is None:
+        return {name: {j} for j, name in enumerate(columns.names)}
+    listed: Any = choice
+    if isinstance(choice, str) or not np.iterable(choice) or not len(listed):
+        raise ValueError("`feature_groups` must be a dict or a list of lists of columns.")
+    is_named, groups = isinstance(choice, Mapping), {}
+    for name, group in listed.items() if is_named else enumerate(choice):
+        members = [group] if isinstance(group, str) or not np.iterable(group) else list(group)
+        if not members:
+            raise ValueError(f"Group {name!r} of `feature_groups` is empty.")
+        indices = [columns.index_of(member, "feature_groups") for member in members]
+        groups[name if is_named else " + ".join(str(columns.names[j]) for j in indices)] = set(
+            indices
+        )
+    if len(groups) < len(listed):
+        raise ValueError("`feature_groups` lists a group twice.")
+    return groups
+
+
+class _Moments:
+    """The mean and the spread of values that arrive tree by tree. NaN is left out."""
+
+    def __init__(self) -> None:
+        self._count: Any = 0
+        self._sum: Any = 0
+        self._squares: Any = 0
+
+    def add(self, values: np.ndarray) -> None:
+        self._count += (~np.isnan(values)).sum(axis=0)
+        self._sum += np.nansum(values, axis=0)
+        self._squares += np.nansum(values**2, axis=0)
+
+    def mean_std_z(self, study: Study) -> list[Any]:
+        mean = self._sum / self._count
+        std = np.sqrt(np.maximum(self._squares / self._count - mean**2, 0))
+        z_score = np.where(mean == 0, 0, mean / std * np.sqrt(self._count))
+        return [study.deliver(array.T) for array in (mean, std, z_score)]
+
+
+def oob_importance(
+    forest: Forest,
+    X: Any,
+    y: Any,
+    *,
+    feature_groups: Any = None,
+    rng: Any = None,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> OobImportance:
+    """Measure Breiman's mean decrease in accuracy.
+
+    For each tree, a feature is shuffled among its out-of-bag rows, and the rise in their error
+    rate or mean squared error is noted.
+
+    Parameters
+    ----------
+    forest, X, y
+        A forest with bagging, and the data that it was fitted on.
+    feature_groups : dict or list, optional
+        Lists of columns, by name or position, to shuffle together. They may overlap.
+    rng : int or numpy.random.Generator, optional
+        Seeds the shuffles. By default they follow from the forest's own seed.
+    device, n_jobs, progress : optional
+        By default the forest's.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> forest = gr.RandomForestRegressor(random_state=0).fit(X, X[:, 2])
+    >>> int(gr.oob_importance(forest, X, X[:, 2]).importances_mean.argmax())
+    2
+    """
+    with studying(forest, X, Where(device, n_jobs, progress)) as study:
+        study.require_bagging()
+        truth, groups = study.training_targets(y), _groups(feature_groups, Columns(X))
+        key = np.uint64(forest._key) if rng is None else key_from(rng)
+        overall, by_class, per_tree = _Moments(), _Moments(), []
+        with np.errstate(invalid="ignore", divide="ignore"):
+            for rises, weights in Shuffler(study, truth, list(groups.values()), key).batches():
+                per_tree.append(rises.sum(axis=1) / weights.sum(axis=1, keepdims=True))
+                by_class.add(rises / weights[..., None])
+            overall.add(importances := np.concatenate(per_tree))
+            if np.isnan(importances).all():
+                raise no_oob_rows()
+            fields = [study.deliver(importances.T), *overall.mean_std_z(study)]
+            if study.trees.n_classes:
+                fields += [forest.classes_, *by_class.mean_std_z(study)]
+    return OobImportance(list(groups), *fields)

@@ -1,0 +1,132 @@
+"""`ProximityImputer`: fill missing cells from the rows that share a row's leaves."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..._backend import home_of, host, move, on_host
+from ..._inputs.options import whole_number
+from ..._runtime import Runner
+from ..base import Where
+from ..columns import Columns, require_no_infinity
+from ..estimators import RandomForestRegressor
+from ..parameters import categorical_columns, key_of
+from .donors import Donors
+from .filling import filled_like
+from .study import require_forest
+
+
+class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Fill missing cells with proximity-weighted means and votes of the observed ones.
+
+    It starts from medians and modes. Each iteration grows trees on the filled table, and refills
+    each missing cell from the rows that share its row's leaves. The trees predict the table's
+    leading principal components. They never see y, so no label can leak into X.
+
+    Parameters
+    ----------
+    forest : RandomForestClassifier or RandomForestRegressor, optional
+        Gives the number and size of the trees, ``categorical_features`` and the device. By
+        default, 100 trees with ``min_samples_leaf=3`` and ``max_features="sqrt"``.
+    max_iter : int
+    random_state : int or generator, optional
+        By default the forest's.
+    device, n_jobs, progress : optional
+        By default the forest's.
+
+    Examples
+    --------
+    >>> X = np.repeat([[1.0, 10.0], [2.0, 20.0], [3.0, 30.0]], 30, axis=0)
+    >>> gr.ProximityImputer(random_state=0).fit(X).transform([[np.nan, 30.0]]).round()
+    array([[ 3., 30.]])
+    """
+
+    __module__ = "gpuresample"
+
+    def __init__(
+        self,
+        forest: Any = None,
+        *,
+        max_iter: int = 5,
+        random_state: Any = None,
+        device: str | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.forest, self.max_iter, self.random_state = forest, max_iter, random_state
+        self.device, self.n_jobs, self.progress = device, n_jobs, progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Grow the trees, and keep X to fill from. ``y`` is ignored."""
+        n_iterations = whole_number(self.max_iter, "max_iter", 1)
+        template = self.forest
+        if template is None:
+            template = RandomForestRegressor(min_samples_leaf=3, max_features="sqrt")
+        require_forest(template)
+        whole_number(template.n_estimators, "n_estimators", 1)
+        seed = template.random_state if self.random_state is None else self.random_state
+        seeds, columns = np.random.default_rng(key_of(seed)), Columns(X)
+        categories = columns.learn_categories(
+            categorical_columns(template.categorical_features, columns)
+        )
+        observed = _host_matrix(columns, categories)
+        for j in np.flatnonzero(np.isnan(observed).all(axis=0)):
+            raise ValueError(
+                f"Column {columns.names[j]!r} of `X` has no value to fill from. Drop it."
+            )
+        donors, where = Donors.of(observed, categories), self._where(X)
+        iterations = [donors.grown(template, seeds, where)]
+        while len(iterations) < n_iterations and donors.is_missing.any():
+            table = iterations[-1].refilled(iterations[-1].table, donors.is_missing, where)
+            iterations.append(replace(donors, table=table).grown(template, seeds, where))
+        validate_data(self, X if hasattr(X, "columns") else observed[:0], skip_check_array=True)
+        # Complete data would only grow the same trees again, so its one iteration is repeated.
+        self._iterations = [vars(one) for one in iterations] * (n_iterations // len(iterations))
+        self.n_iter_ = n_iterations
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Return what ``fit(X).transform(X)`` does, without repeating the iterations."""
+        last = Donors(**self.fit(X)._iterations[-1])
+        return self._filled(X, last.table, last.is_missing, [last])
+
+    def transform(self, X: Any) -> Any:
+        """Return a copy of X, of the same kind, with its missing cells filled."""
+        check_is_fitted(self)
+        iterations, columns = [Donors(**fields) for fields in self._iterations], Columns(X)
+        record = X if hasattr(X, "columns") else np.empty((0, columns.shape[1]))
+        validate_data(self, record, reset=False, skip_check_array=True)
+        table, is_missing = _host_matrix(columns, iterations[0].categories), columns.missing()
+        return self._filled(
+            X, np.where(is_missing, iterations[0].starts, table), is_missing, iterations
+        )
+
+    def _filled(
+        self, X: Any, table: np.ndarray, is_missing: np.ndarray, iterations: list[Donors]
+    ) -> Any:
+        for donors in iterations:
+            table = donors.refilled(table, is_missing, self._where(X))
+        filled = filled_like(on_host(X), table, is_missing, iterations[0].categories)
+        return move(filled, home_of([X]))
+
+    def _where(self, X: Any) -> Where:
+        device, n_jobs, progress = (
+            getattr(self.forest, name, None) if getattr(self, name) is None else getattr(self, name)
+            for name in Where._fields
+        )
+        home = home_of([X])
+        return Where(device or (None if home is host else home.name), n_jobs, progress)
+
+
+def _host_matrix(columns: Columns, categories: dict[int, Any]) -> np.ndarray:
+    matrix = np.array(move(columns.matrix(categories), host), float, order="C")
+    require_no_infinity(matrix, Runner(host))
+    return matrix

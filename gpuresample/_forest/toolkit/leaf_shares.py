@@ -1,0 +1,201 @@
+"""A row's predictive distribution: each tree spreads a share of 1 over its leaf's in-bag rows.
+
+The training rows are sorted by target, so each leaf lists its rows in the order of their targets.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._backend import Array
+from ..._backend.kernel import Kernel, f64, i64, u64
+from ..layout import FIELD
+from .leaf_index import FIRST, STOP, LeafIndex, tile_of
+from .study import Study
+
+_TREE, _LOW, _HIGH, _CUT, _START = range(5)
+# So that rounding in a sum of shares cannot skip a row at which it is exactly the level.
+_SLACK = 1e-9
+
+
+def _accumulate_shares(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    leaves: Array,
+    roots: Array,
+    spans: Array,
+    members: Array,
+    weights: Array,
+    shares: Array,
+) -> None:
+    tree, start, stop = tile_of(item, i64(leaves.shape[1]))
+    for first in range(start + lane, stop, width):
+        leaf = i64(leaves[tree, u64(members[tree, u64(first)])])
+        if leaf >= 0 and spans[u64(roots[tree] + leaf), FIRST] == first:
+            end = i64(spans[u64(roots[tree] + leaf), STOP])
+            total = 0.0
+            for place in range(first, end):
+                total += weights[tree, u64(members[tree, u64(place)])]
+                shares[tree, u64(place)] = total
+            for place in range(first, end):
+                shares[tree, u64(place)] /= total
+
+
+def _first_above(row: int, low: int, high: int, members: Array) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        is_above = members[u64(middle)] > row
+        high = middle if is_above else high
+        low = low if is_above else middle + 1
+    return low
+
+
+def _share_before(place: int, start: int, shares: Array) -> float:
+    return shares[u64(max(place - 1, start))] * f64(place > start)
+
+
+def _sum_shares(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    leaves: Array,
+    roots: Array,
+    spans: Array,
+    members: Array,
+    shares: Array,
+    last_rows: Array,
+    sums: Array,
+) -> None:
+    """Sum a query's shares up to each of some rows."""
+    for column in range(last_rows.shape[1]):
+        total = 0.0
+        for tree in range(leaves.shape[0]):
+            if leaves[tree, item] >= 0:
+                span = spans[roots[tree] + leaves[tree, item]]
+                start = i64(span[FIRST])
+                cut = _first_above(last_rows[item, column], start, i64(span[STOP]), members[tree])
+                total += _share_before(cut, start, shares[tree])
+        sums[item, column] = total
+
+
+def _select(target: float, count: int, lists: Array, members: Array, shares: Array) -> int:
+    """Return the first row at which the shares reach the target: quickselect over sorted lists."""
+    found = FIELD
+    settled = 0.0
+    while count > 0:
+        pick = lists[count >> 1]
+        pivot = i64(members[u64(pick[_TREE]), u64((pick[_LOW] + pick[_HIGH]) >> 1)])
+        total = settled
+        for number in range(count):
+            one = lists[u64(number)]
+            one[_CUT] = _first_above(pivot, one[_LOW], one[_HIGH], members[u64(one[_TREE])])
+            total += _share_before(one[_CUT], one[_START], shares[u64(one[_TREE])])
+        is_reached = total >= target - _SLACK
+        found = pivot if is_reached else found
+        kept = 0
+        for number in range(count):
+            one = lists[u64(number)]
+            tree = one[_TREE]
+            start = one[_START]
+            low = one[_LOW] if is_reached else one[_CUT]
+            high = one[_CUT] if is_reached else one[_HIGH]
+            high -= i64(members[u64(tree), u64(max(high - 1, start))] == pivot) & i64(high > low)
+            settled += _share_before(low, start, shares[u64(tree)]) * f64(low == high)
+            _describe(lists[u64(kept)], tree, start, low, high)
+            kept += i64(low < high)
+        count = kept
+    return found
+
+
+def _describe(one: Array, tree: int, start: int, low: int, high: int) -> None:
+    one[_TREE] = tree
+    one[_START] = start
+    one[_LOW] = low
+    one[_HIGH] = high
+
+
+def _select_rows(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    leaves: Array,
+    roots: Array,
+    spans: Array,
+    members: Array,
+    shares: Array,
+    workspace: Array,
+    targets: Array,
+    rows: Array,
+) -> None:
+    lists = workspace[item]
+    for query in range(item, leaves.shape[1], workspace.shape[0]):
+        for column in range(targets.shape[1]):
+            count = 0
+            for tree in range(leaves.shape[0]):
+                if leaves[tree, query] >= 0:
+                    span = spans[u64(roots[tree] + leaves[tree, query])]
+                    start = i64(span[FIRST])
+                    _describe(lists[u64(count)], i64(tree), start, start, i64(span[STOP]))
+                    count += i64(span[STOP] > start)
+            rows[query, column] = _select(targets[query, column], count, lists, members, shares)
+
+
+_ACCUMULATE_SHARES = Kernel(_accumulate_shares)
+_SUM_SHARES = Kernel(_sum_shares, solo=True)
+_SELECT_ROWS = Kernel(_select_rows, solo=True)
+
+
+class LeafShares:
+    def __init__(self, study: Study, order: np.ndarray) -> None:
+        self._runner, self._backend = study.runner, study.backend
+        backend, xp, rows = study.backend, study.backend.xp, study.backend.from_host(order)
+        n_trees, n = study.trees.n_trees, study.n
+        backend.require_memory(20 * n * n_trees, "The leaves' rows", "Use fewer rows or trees.")
+        #: (trees, sorted rows): each training row's leaf where it is out of bag, else -1.
+        self.oob_leaves = study.trees.leaves(study.runner, backend.take_rows(study.X, order))
+        leaves, self._shares = backend.empty((n_trees, n), "int32"), backend.empty((n_trees, n))
+
+        def weights(trees: range) -> Array:
+            return xp.take(study.in_bag(trees) * study.weights, rows, axis=1)
+
+        for trees in study.batches(32, None):
+            some, in_bag = slice(trees.start, trees.stop), weights(trees) > 0
+            leaves[some, :] = xp.where(in_bag, self.oob_leaves[some, :], -1)
+            self.oob_leaves[some, :] = xp.where(in_bag, -1, self.oob_leaves[some, :])
+        index = LeafIndex(leaves, study.trees, study.runner)
+
+        def accumulate(start: int, stop: int) -> None:
+            arrays = (index.roots[start:], index.spans, index.members[start:stop, :])
+            outputs = weights(range(start, stop)), self._shares[start:stop, :]
+            index.launch(_ACCUMULATE_SHARES, stop - start, leaves[start:stop, :], *arrays, *outputs)
+
+        study.runner.run(accumulate, n_trees, backend.batch_size(10 * n, 32 * n, large=True))
+        self._arrays = (*index.arrays, self._shares)
+
+    def sums(self, leaves: Array, last_rows: np.ndarray) -> np.ndarray:
+        """Return each query's sums of shares up to and with its (queries, k) sorted rows."""
+        return self._answer(_SUM_SHARES, leaves, last_rows, "float64")
+
+    def rows(self, leaves: Array, targets: np.ndarray) -> np.ndarray:
+        """Return the sorted rows at which each query's shares reach its (queries, k) sums."""
+        return self._answer(_SELECT_ROWS, leaves, targets, "int64")
+
+    def _answer(self, kernel: Kernel, leaves: Array, questions: np.ndarray, dtype: str) -> Any:
+        backend, n_trees = self._backend, leaves.shape[0]
+        asked, out = backend.from_host(questions), backend.empty(questions.shape, dtype)
+
+        def answer(start: int, stop: int) -> None:
+            teams, workspace = stop - start, []
+            if kernel is _SELECT_ROWS:
+                teams = min(teams, backend.tuning.solo_teams)
+                workspace = [backend.empty((teams, n_trees, _START + 1), "int64")]
+            arrays = (*self._arrays, *workspace, asked[start:stop, :], out[start:stop, :])
+            backend.launch(kernel, teams, leaves[:, start:stop], *arrays)
+
+        batch = backend.batch_size(40 * n_trees * questions.shape[1], 48 * n_trees, large=True)
+        self._runner.run(answer, len(questions), batch, label="rows")
+        return backend.to_host(out)

@@ -1,0 +1,186 @@
+"""`proximity`: the share of trees in which two rows land in one leaf."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..._backend import Array
+from ..._backend.kernel import Kernel, f64, i64, u64
+from ..._heap import is_nearer, replace_farthest
+from ..._inputs.options import flag, whole_number
+from ..base import Forest, Where
+from .leaf_index import LeafIndex
+from .meetings import count_meetings, over_rows, row_cost_of
+from .study import Study, studying
+
+_WORD = 32
+
+
+def _bit_count(word: int) -> int:
+    word -= word >> 1 & 0x55555555
+    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
+    return ((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF
+
+
+def _share(row: int, other: int, count: int, n_trees: int, oob_bits: Array) -> float:
+    """Divide by all trees or, if there are bits, by those in which both rows are out of bag."""
+    chances = n_trees if oob_bits.shape[1] == 0 else 0
+    for word in range(oob_bits.shape[1]):
+        chances += _bit_count(oob_bits[u64(row), word] & oob_bits[u64(other), word])
+    return f64(count) / f64(chances)
+
+
+def _write_proximities(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    start: int,
+    stop: int,
+    leaves: Array,
+    roots: Array,
+    spans: Array,
+    members: Array,
+    workspace: Array,
+    oob_bits: Array,
+    out: Array,
+) -> None:
+    counts = workspace[item][0]
+    met = workspace[item][1]
+    for row in range(start + item, stop, workspace.shape[0]):
+        for place in range(count_meetings(row, leaves, roots, spans, members, counts, met)):
+            other = i64(met[u64(place)])
+            share = _share(row, other, counts[u64(other)], i64(leaves.shape[0]), oob_bits)
+            out[row - start, u64(other)] = share
+            counts[u64(other)] = np.int32(0)
+        out[row - start, row] = 1.0
+
+
+def _keep_closest(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    start: int,
+    stop: int,
+    leaves: Array,
+    roots: Array,
+    spans: Array,
+    members: Array,
+    workspace: Array,
+    oob_bits: Array,
+    shares: Array,
+    closest: Array,
+) -> None:
+    """Keep each row's closest in a heap by 2 - share, and then turn that into the share."""
+    counts = workspace[item][0]
+    met = workspace[item][1]
+    n_trees = i64(leaves.shape[0])
+    for row in range(start + item, stop, workspace.shape[0]):
+        heap = shares[row - start]
+        rows = closest[row - start]
+        for slot in range(heap.shape[0]):
+            heap[slot] = 2.0
+            rows[slot] = -1
+        replace_farthest(0.0, row, i64(heap.shape[0]), heap, rows)
+        n_met = count_meetings(row, leaves, roots, spans, members, counts, met)
+        for place in range(n_met):
+            other = i64(met[u64(place)])
+            distance = 2 - _share(row, other, counts[u64(other)], n_trees, oob_bits)
+            if is_nearer(distance, other, heap[0], rows[0]) and other != row:
+                replace_farthest(distance, other, i64(heap.shape[0]), heap, rows)
+        for slot in range(heap.shape[0]):
+            heap[slot] = f64(rows[slot] == row)
+            if rows[slot] >= 0 and rows[slot] != row:
+                heap[slot] = _share(row, rows[slot], counts[rows[slot]], n_trees, oob_bits)
+        for place in range(n_met):
+            counts[u64(met[u64(place)])] = np.int32(0)
+
+
+_WRITE_PROXIMITIES = Kernel(_write_proximities, solo=True)
+_KEEP_CLOSEST = Kernel(_keep_closest, solo=True)
+
+
+def _oob_leaves_and_bits(study: Study) -> tuple[Array, Array]:
+    """Return the leaves, and (rows, words) with a bit for each tree that a row is out of bag in."""
+    backend, xp, n_trees = study.backend, study.backend.xp, study.trees.n_trees
+    leaves = xp.concat([study.oob_leaves(trees) for trees in study.batches(16, None)])
+    bits = backend.zeros((-(-n_trees // _WORD), study.n), "int64")
+    for bit in range(min(_WORD, n_trees)):
+        flags = xp.astype(leaves[bit::_WORD, :] >= 0, xp.int64)
+        bits[: flags.shape[0], :] |= flags << bit
+    return leaves, backend.contiguous(bits.mT)
+
+
+def proximity(
+    forest: Forest,
+    X: Any,
+    *,
+    oob: bool = False,
+    top_k: int | None = None,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Any:
+    """Return the share of trees in which each two rows land in the same leaf.
+
+    Parameters
+    ----------
+    forest, X
+        A fitted forest, and any rows.
+    oob : bool
+        Count only the trees in which both rows are out of bag, and give 0 if there is none. X
+        must then be the training data.
+    top_k : int, optional
+        Keep only each row's k largest shares: itself, and then by share and by lower row number.
+    device, n_jobs, progress : optional
+        By default the forest's.
+
+    Returns
+    -------
+    (n, n) array with a diagonal of 1; with ``top_k``, a `scipy.sparse.csr_array` on the host
+
+    Examples
+    --------
+    >>> X = np.array([[0.0], [0.1], [5.0], [5.1]])
+    >>> forest = gr.RandomForestClassifier(bootstrap=False).fit(X, [0, 0, 1, 1])
+    >>> gr.proximity(forest, X)[0]
+    array([1., 1., 0., 0.])
+    """
+    with studying(forest, X, Where(device, n_jobs, progress)) as study:
+        backend, n = study.backend, study.n
+        if top_k is None:
+            mend = "Pass `top_k` for each row's nearest neighbours, as a sparse matrix."
+            for holder in {backend, study.home}:
+                holder.require_memory(8 * n * n, f"A {n:,} x {n:,} matrix of proximities", mend)
+        else:
+            top_k = min(whole_number(top_k, "top_k", 1), n)
+            backend.require_memory(40 * n * top_k, "The sparse matrix", "Lower `top_k`.")
+        if flag(oob, "oob"):
+            study.require_bagging()
+            study.require_training_rows()
+            leaves, bits = _oob_leaves_and_bits(study)
+        else:
+            leaves, bits = study.trees.leaves(study.runner, study.X), backend.zeros((1, 0), "int64")
+        index = LeafIndex(leaves, study.trees, study.runner)
+        if top_k is None:
+            kernel, outputs = _WRITE_PROXIMITIES, [backend.zeros((n, n))]
+        else:
+            kernel = _KEEP_CLOSEST
+            outputs = [backend.empty((n, top_k)), backend.empty((n, top_k), "int64")]
+        over_rows(
+            kernel,
+            index,
+            study.runner,
+            row_cost_of(index),
+            lambda start, stop: (bits, *(out[start:stop, :] for out in outputs)),
+        )
+        if top_k is None:
+            return study.deliver(outputs[0])
+        shares, rows = map(backend.to_host, outputs)
+    is_kept = rows >= 0
+    starts = np.cumulative_sum(is_kept.sum(axis=1), include_initial=True)
+    matrix = scipy.sparse.csr_array((shares[is_kept], rows[is_kept], starts), shape=(n, n))
+    matrix.sort_indices()
+    return matrix

@@ -1,0 +1,184 @@
+"""Send out-of-bag rows down each tree again, with a group of features from another such row."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._backend import Array
+from ..._backend.kernel import Kernel, f64, i64, u64
+from ..._draws.resampler import Resampler
+from ..layout import CODE_SHIFT, FEATURE_SHIFT, FIELD, LINK, VALUE
+from ..traversal import DESCENT_COST, child_for
+from .study import Study
+
+# Apart from the bags' stream, since the key may be the forest's own.
+_STREAM = (1 << 31) + 1
+_IN_BAG = 1 << 60
+_RESULT_BYTES = 64 << 20
+
+
+def _loss(value: float, truth: float, n_classes: int, leaf_classes: Array) -> float:
+    if n_classes > 0:
+        return f64(leaf_classes[u64(i64(value))] != truth)
+    return (value - truth) * (value - truth)
+
+
+def _follow_row(
+    own: Array,
+    donor: Array,
+    stamp: int,
+    nodes: Array,
+    root: int,
+    sets: Array,
+    group_of: Array,
+    stamps: Array,
+    detours: Array,
+) -> tuple[float, int]:
+    """Return a row's own leaf value, and list where each group's donor would first turn off.
+
+    No other group can change the row's leaf. The last group holds the features that stay.
+    """
+    stamps[stamps.shape[0] - 1] = stamp
+    count = 0
+    start = 2 * root
+    while nodes[u64(start + LINK)] >= 0:
+        link = i64(nodes[u64(start + LINK)])
+        feature = u64(link >> FEATURE_SHIFT)
+        child = child_for(own[feature], nodes[u64(start + VALUE)], link, sets)
+        other = child_for(donor[feature], nodes[u64(start + VALUE)], link, sets)
+        group = u64(group_of[feature])
+        turns = i64(other != child) & i64(stamps[group] != stamp)
+        stamps[group] = max(stamps[group], stamp * turns)
+        detours[u64(count)] = other << CODE_SHIFT | i64(group)
+        count += turns
+        start = 2 * (root + child)
+    return nodes[u64(start + VALUE)], count
+
+
+def _shuffle_rows(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    part_size: int,
+    rows: Array,
+    donors: Array,
+    X: Array,
+    truth: Array,
+    weights: Array,
+    nodes: Array,
+    roots: Array,
+    sets: Array,
+    n_classes: int,
+    leaf_classes: Array,
+    group_of: Array,
+    workspace: Array,
+    rises: Array,
+) -> None:
+    """Sum each class's rise in loss for each group, and in a last column the class's weight."""
+    n_parts = (rows.shape[1] + part_size - 1) // part_size
+    tree = item // n_parts
+    first = (item - tree * n_parts) * part_size
+    detours = workspace[item][1]
+    for place in range(first, min(first + part_size, rows.shape[1])):
+        if rows[tree, place] >= _IN_BAG:
+            break
+        row = u64(rows[tree, place])
+        own = X[row]
+        donor = X[u64(donors[tree, place] & FIELD)]
+        value, count = _follow_row(
+            own, donor, place + 1, nodes, roots[tree], sets, group_of, workspace[item][0], detours
+        )
+        own_loss = _loss(value, truth[row], n_classes, leaf_classes)
+        rise = rises[item][i64(truth[row]) if n_classes > 0 else 0]
+        rise[rise.shape[0] - 1] += weights[row]
+        # All detours take a step in turn, so that their loads overlap.
+        while count > 0:
+            kept = 0
+            for detour in range(count):
+                group = detours[u64(detour)] & FIELD
+                start = 2 * (roots[tree] + (detours[u64(detour)] >> CODE_SHIFT))
+                value = nodes[u64(start + VALUE)]
+                link = i64(nodes[u64(start + LINK)])
+                if link < 0:
+                    loss = _loss(value, truth[row], n_classes, leaf_classes)
+                    rise[u64(group)] += weights[row] * (loss - own_loss)
+                else:
+                    feature = u64(link >> FEATURE_SHIFT)
+                    cell = donor[feature] if group_of[feature] == group else own[feature]
+                    detours[u64(kept)] = child_for(cell, value, link, sets) << CODE_SHIFT | group
+                    kept += 1
+            count = kept
+
+
+_SHUFFLE_ROWS = Kernel(_shuffle_rows, solo=True)
+
+
+def _disjoint_passes(groups: list[set[int]], n_features: int) -> list[tuple[list[int], np.ndarray]]:
+    """Return lists of groups that share no feature, each with its features' places in the list."""
+    passes: list[tuple[list[int], np.ndarray]] = []
+    for number, group in enumerate(map(list, groups)):
+        chosen = next((one for one in passes if (one[1][group] < 0).all()), None)
+        if chosen is None:
+            passes.append(chosen := ([], np.full(n_features, -1)))
+        chosen[1][group] = len(chosen[0])
+        chosen[0].append(number)
+    return [(numbers, places % (len(numbers) + 1)) for numbers, places in passes]
+
+
+class Shuffler:
+    def __init__(
+        self, study: Study, truth: np.ndarray, groups: list[set[int]], key: np.uint64
+    ) -> None:
+        self._study, backend = study, study.backend
+        self._X = backend.contiguous(backend.to_float64(study.X))
+        self._truth, self._n_groups = backend.from_host(truth), len(groups)
+        self._passes = [
+            (numbers, backend.from_host(places))
+            for numbers, places in _disjoint_passes(groups, study.X.shape[1])
+        ]
+        self._draws = Resampler(backend, 1 << 31, key, _STREAM)
+        self._n_parts = -(-study.n // backend.tuning.solo_rows)
+
+    def orders(self, trees: range) -> tuple[Array, Array]:
+        """Return each tree's out-of-bag rows in order, and shuffled, in the low bits of keys."""
+        study, backend, xp = self._study, self._study.backend, self._study.backend.xp
+        is_left_out = (study.in_bag(trees) > 0) | (study.weights == 0)
+        rows = backend.arange(0, study.n) | xp.astype(is_left_out, xp.int64) * _IN_BAG
+        draws = self._draws.indices(backend.arange(trees.start, trees.stop), study.n)
+        keys = rows | draws << CODE_SHIFT
+        return xp.sort(rows, axis=1, stable=False), xp.sort(keys, axis=1, stable=False)
+
+    def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the (trees, classes, groups) rises in loss, and the (trees, classes) weights."""
+        forest = self._study.trees
+        step = max(1, _RESULT_BYTES // (8 * forest.n_outputs * (self._n_groups + 1)))
+        for first in range(0, forest.n_trees, step):
+            sums = self._sums(range(first, min(first + step, forest.n_trees)))
+            yield sums[..., :-1], sums[..., -1]
+
+    def _sums(self, trees: range) -> np.ndarray:
+        study, backend, forest = self._study, self._study.backend, self._study.trees
+        out = np.empty((len(trees), forest.n_outputs, self._n_groups + 1))
+
+        def shuffle(start: int, stop: int) -> None:
+            some, n_items = trees[start:stop], (stop - start) * self._n_parts
+            orders = self.orders(some)
+            for numbers, group_of in self._passes:
+                rises = backend.zeros((n_items, forest.n_outputs, len(numbers) + 1))
+                backend.launch(
+                    _SHUFFLE_ROWS,
+                    n_items,
+                    *(backend.tuning.solo_rows, *orders, self._X, self._truth, study.weights),
+                    *(forest.nodes, forest.roots[some.start :], forest.sets, forest.n_classes),
+                    *(study.leaf_classes, group_of),
+                    backend.zeros((n_items, 2, len(numbers) + 1), "int64"),
+                    rises,
+                )
+                parts = backend.xp.reshape(rises, (len(some), self._n_parts, *rises.shape[1:]))
+                out[start:stop, :, [*numbers, -1]] = backend.to_host(backend.xp.sum(parts, axis=1))
+
+        tree_bytes = 48 * study.n + 3 * out[0].nbytes * self._n_parts
+        batch = backend.batch_size(3 * DESCENT_COST * study.n, tree_bytes, large=True)
+        study.runner.run(shuffle, len(trees), batch, label="trees")
+        return out

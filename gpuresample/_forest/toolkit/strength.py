@@ -1,0 +1,116 @@
+"""`strength_and_correlation`: the two estimates of Breiman (2001), Random Forests, appendix II."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._backend import Array
+from ..._text import Tabular
+from ..base import Forest, Where
+from ..traversal import DeviceTrees
+from .errors import default_errors
+from .study import Study, no_oob_rows, studying
+
+
+@dataclass(frozen=True, repr=False)
+class StrengthAndCorrelation(Tabular):
+    """The result of `strength_and_correlation`.
+
+    Attributes
+    ----------
+    strength : float
+        The mean margin: the share of votes for the true class, less the largest other share. For
+        regression, one tree's mean R^2.
+    correlation : float
+        The mean correlation between two trees' margins, or between their residuals; NaN if
+        those do not vary.
+    tree_error : float
+        One tree's mean error rate or mean squared error.
+    """
+
+    strength: float
+    correlation: float
+    tree_error: float
+
+    def _title(self) -> str:
+        return "StrengthAndCorrelation, out of bag"
+
+    def _table(self) -> dict[str, Any]:
+        return {name: [value] for name, value in vars(self).items()}
+
+
+def _tree_errors(study: Study, answers: list[Array]) -> np.ndarray:
+    """Return the (answers, trees) errors against each answer, of the trees that have any rows."""
+    backend, parts = study.backend, []
+    for trees in study.batches(64):
+        columns = study.tree_predictions(trees, study.oob_leaves(trees)), study.weights
+        errors = [
+            default_errors(backend.xp, one, *columns, study.trees.n_classes > 0) for one in answers
+        ]
+        parts.append(backend.to_host(backend.xp.stack(errors)))
+    table = np.concatenate(parts, axis=1)
+    if np.isnan(table).all():
+        raise no_oob_rows()
+    return table[:, ~np.isnan(table[0])]
+
+
+def _mean_and_variance(study: Study, values: Array) -> tuple[float, float]:
+    """Weigh the rows, without those that are NaN."""
+    values, weights = study.backend.to_host(values), study.backend.to_host(study.weights)
+    values, weights = values[rows := ~np.isnan(values)], weights[rows]
+    mean = np.average(values, weights=weights)
+    return mean, np.average((values - mean) ** 2, weights=weights)
+
+
+def strength_and_correlation(
+    forest: Forest,
+    X: Any,
+    y: Any,
+    *,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> StrengthAndCorrelation:
+    """Estimate out of bag how good the trees are, and how alike. Both rise with ``max_features``.
+
+    Parameters
+    ----------
+    forest, X, y
+        A forest with bagging, and the data that it was fitted on.
+    device, n_jobs, progress : optional
+        By default the forest's.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> forest = gr.RandomForestClassifier(random_state=0).fit(X, y)
+    >>> gr.strength_and_correlation(forest, X, y).strength > 0.7
+    True
+    """
+    with studying(forest, X, Where(device, n_jobs, progress)) as study:
+        study.require_bagging()
+        backend, xp, n_classes = study.backend, study.backend.xp, study.trees.n_classes
+        truth = backend.from_host(study.training_targets(y))
+        if n_classes == 1:
+            raise ValueError("`y` has one class, and a margin needs two.")
+        voters = DeviceTrees(forest._trees, backend, True) if n_classes else study.trees
+        means = voters.predict(study.runner, study.X, forest._bags)
+        if n_classes:
+            is_true = xp.astype(backend.arange(0, n_classes), xp.float64) == truth[:, None]
+            others = xp.where(is_true, -1.0, means)
+            rivals = xp.astype(xp.argmax(others, axis=1), xp.float64)
+            errors, rival_errors = _tree_errors(study, [truth, rivals])
+            margins = xp.sum(xp.where(is_true, means, 0.0), axis=1) - xp.max(others, axis=1)
+            strength, shared = _mean_and_variance(study, margins)
+            # A tree's own margin is 1 for the truth, -1 for the rival and else 0.
+            own = np.maximum(2 - errors - rival_errors - (rival_errors - errors) ** 2, 0)
+        else:
+            (errors,) = (own,) = _tree_errors(study, [truth])
+            shared, _ = _mean_and_variance(study, (means[:, 0] - truth) ** 2)
+            variance = _mean_and_variance(study, truth)[1]
+            strength = 1 - errors.mean() / variance if variance > 0 else np.nan
+    spread = np.sqrt(own).mean()
+    correlation = shared / spread**2 if spread > 0 else np.nan
+    return StrengthAndCorrelation(float(strength), float(correlation), float(errors.mean()))

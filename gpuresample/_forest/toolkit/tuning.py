@@ -1,0 +1,140 @@
+"""`tune_max_features`: choose the features per split by out-of-bag error."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from ..._backend import home_of, move
+from ..._text import Tabular
+from ..base import Forest, Job, Where
+from ..grower import Grower
+from ..parameters import n_features_to_try
+from ..traversal import DeviceTrees
+from ..trees import Collector
+from .errors import OobError
+from .study import other_data, require_forest
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaxFeaturesSearch(Tabular):
+    """The result of `tune_max_features`.
+
+    Attributes
+    ----------
+    max_features, error
+        The numbers of features that were tried, in increasing order, and their errors.
+    best_max_features : int
+        That of the lowest error; of equal ones, the first tried.
+    error_name : str
+    """
+
+    max_features: Any
+    error: Any
+    best_max_features: int
+    error_name: str
+
+    def _title(self) -> str:
+        return f"MaxFeaturesSearch: the {self.error_name} is lowest at {self.best_max_features}"
+
+    def _table(self) -> dict[str, Any]:
+        return {"max_features": self.max_features, "error": self.error}
+
+
+def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, where: Where) -> Job:
+    """Read the data as a fit would. A fitted forest lends its bags and weights."""
+    settings = copy(forest).set_params(
+        **{k: v for k, v in where._asdict().items() if v is not None}
+    )
+    if not forest.__sklearn_is_fitted__():
+        return settings._read(X, y, weights, groups, None)
+    if weights is not None or groups is not None:
+        raise ValueError("A fitted forest brings its own `sample_weight` and `groups`. Omit them.")
+    if len(y) != forest._n_rows:
+        raise other_data("`y`")
+    job = settings._read(X, y, forest._weights, None, forest._key)
+    if job.fitted["_checksum"] != forest._checksum:
+        raise other_data("`X` or `y`")
+    return replace(job, bags=forest._bags)
+
+
+def tune_max_features(
+    forest: Forest,
+    X: Any,
+    y: Any,
+    *,
+    candidates: Any = None,
+    scoring: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> MaxFeaturesSearch:
+    """Grow a forest for each of several ``max_features``, on the same bags, and compare them.
+
+    Parameters
+    ----------
+    forest
+        Gives the other settings, and is not changed. If it is fitted, X and y must be its
+        training data, and its weights and groups apply.
+    candidates : sequence, optional
+        Values of ``max_features``. By default the forest's own, its half and its double, and then
+        further halves or doubles while the error falls. An error of zero ends that search.
+    scoring : str or scorer, optional
+        As in `oob_curve`.
+    sample_weight, groups : optional
+        As in ``fit``, for a forest that is not fitted.
+    device, n_jobs, progress : optional
+        By default the forest's.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> forest = gr.RandomForestRegressor(random_state=0)
+    >>> gr.tune_max_features(forest, *load_diabetes(return_X_y=True)).best_max_features < 10
+    True
+    """
+    require_forest(forest)
+    job = _job(forest, X, y, sample_weight, groups, Where(device, n_jobs, progress))
+    if not job.bags.n_draws:
+        raise ValueError("Tuning needs `bootstrap=True`; without it no row is out of bag.")
+    p, runner, votes = job.X.shape[1], job.runner, forest._votes
+    if candidates is not None:
+        is_list = np.iterable(candidates) and not isinstance(candidates, str)
+        if not (is_list and (candidates := list(candidates))):
+            raise ValueError(f"`candidates` must list values of max_features, not {candidates!r}.")
+        candidates = [n_features_to_try(value, p) for value in candidates]
+    classes = job.fitted["classes_"] if is_classifier(forest) else None
+    truth = job.targets.values[job.targets.codes]
+    measure = OobError(forest, scoring, classes, truth, job.fitted["_weights"])
+    errors: dict[int, float] = {}
+
+    def error_of(count: int) -> float:
+        if count not in errors:
+            limits, grown = replace(job.limits, max_features=count), Collector(job.n_trees, p)
+            Grower(binned, job.targets, job.bags, limits).grow(runner, grown)
+            means = DeviceTrees(grown.trees(), runner.backend, votes).predict(
+                runner, job.X, job.bags
+            )
+            errors[count] = measure(runner.backend.to_host(means))
+            if np.isnan(errors[count]):
+                raise ValueError("Too few rows are out of bag to score. Use more rows or trees.")
+        return errors[count]
+
+    with runner.backend.activate():
+        binned = job.binned()
+        for count in candidates or ():
+            error_of(count)
+        for factor in () if candidates else (0.5, 2):
+            count = job.limits.max_features
+            while error_of(count) != 0 and 0 not in errors.values():
+                following = min(max(int(count * factor), 1), p)
+                if error_of(following) >= errors[count]:
+                    break
+                count = following
+    tried, home = sorted(errors), home_of([X])
+    counts, values = (move(np.array(one), home) for one in (tried, [errors[m] for m in tried]))
+    return MaxFeaturesSearch(counts, values, min(errors, key=errors.__getitem__), measure.name)

@@ -1,0 +1,65 @@
+"""A small fitted forest, seen only through `apply` and `estimators_samples_`."""
+
+from functools import cache
+
+import numpy as np
+
+import gpuresample as gr
+
+
+class Fitted:
+    def __init__(self, forest, X, y, weights, groups):
+        self.X, self.y, self.weights, self.groups = X, y, weights, groups
+        self.forest = forest.fit(X, y, weights, groups)
+        self.n_trees, self.n_classes = forest.n_estimators, len(getattr(forest, "classes_", ()))
+        bags = forest.estimators_samples_
+        self.counts = np.stack([np.bincount(bag, minlength=len(y)) for bag in bags])
+        self.is_oob, self.leaves = self.counts == 0, forest.apply(X).T
+
+    def neighbours(self, X=None):
+        """Return (trees, rows, training rows) shares of each row's leaf."""
+        leaves = self.leaves if X is None else self.forest.apply(X).T
+        shares = (leaves[:, :, None] == self.leaves[:, None]) * (self.counts * self.weights)[
+            :, None
+        ]
+        return shares / shares.sum(axis=2, keepdims=True)
+
+    def outputs(self, X=None):
+        targets = np.eye(self.n_classes)[self.y] if self.n_classes else self.y[:, None]
+        return self.neighbours(X) @ targets
+
+    def decide(self, outputs):
+        return outputs.argmax(axis=-1) if self.n_classes else outputs[..., 0]
+
+    def votes(self, X=None):
+        return self.decide(self.outputs(X))
+
+    def losses(self, predicted):
+        return 1.0 * (predicted != self.y) if self.n_classes else (predicted - self.y) ** 2
+
+    def oob_means(self, n_trees=None):
+        mask = self.is_oob[:n_trees, :, None]
+        with np.errstate(invalid="ignore"):
+            return (self.outputs()[:n_trees] * mask).sum(axis=0) / mask.sum(axis=0)
+
+    def error(self, means):
+        rows = ~np.isnan(means[:, 0])
+        return np.average(self.losses(self.decide(means))[rows], weights=self.weights[rows])
+
+
+@cache
+def fitted(n_classes, is_weighted, n=90):
+    """With weights come groups, rows of weight zero and leaves of several targets."""
+    rng = np.random.default_rng(n_classes)
+    X = np.c_[rng.normal(size=(n, 3)), rng.integers(0, 6, n), np.ones(n)]
+    y = (X[:, 0] + X[:, 3] % 2 + rng.normal(0, 0.5, n)).round(1)
+    X[rng.random(X.shape) < 0.05] = np.nan
+    kind = gr.RandomForestClassifier if n_classes else gr.RandomForestRegressor
+    options = {"min_samples_leaf": 1 + 2 * is_weighted, "categorical_features": [3]}
+    return Fitted(
+        kind(37, random_state=0, device="cpu", **options),
+        X,
+        y.argsort().argsort() * n_classes // n if n_classes else y,
+        rng.lognormal(size=n) * (np.arange(n) % 9 > 0) if is_weighted else np.ones(n),
+        np.arange(n) // 2 if is_weighted else None,
+    )

@@ -1,0 +1,184 @@
+"""The out-of-bag tools against plain NumPy on `apply` and `estimators_samples_`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import ensemble, metrics
+from sklearn.base import clone
+
+import gpuresample as gr
+from gpuresample._forest.base import Where
+from gpuresample._forest.layout import FIELD
+from gpuresample._forest.toolkit.shuffling import Shuffler
+from gpuresample._forest.toolkit.study import studying
+
+from ..helpers import dataset, on_host
+from .naive import Fitted, fitted
+
+
+@pytest.fixture(params=[(0, False), (0, True), (2, False), (4, True)], ids=str)
+def case(request):
+    return fitted(*request.param)
+
+
+def test_the_curve(device, case):
+    curve = gr.oob_curve(case.forest, case.X, case.y, device=device)
+    expected = [case.error(case.oob_means(count)) for count in range(1, case.n_trees + 1)]
+    assert_allclose(curve.error, expected)
+    assert_array_equal(curve.n_estimators, np.arange(case.n_trees) + 1)
+    slack = max(0.05 * expected[-1], bool(case.n_classes) / len(case.y)) + 1e-12
+    is_near = abs(curve.error - expected[-1]) <= slack
+    assert is_near[curve.stable_at - 1 :].all()
+    assert not is_near[curve.stable_at - 2]
+
+
+@pytest.mark.parametrize("scoring", ["ROC_AUC", "neg_log_loss"])
+def test_the_curve_of_a_scorer(device, scoring):
+    case = fitted(2, True)
+    curve = gr.oob_curve(case.forest, case.X, case.y, scoring=scoring, device=device)
+    for count in (1, 4, case.n_trees):
+        shares = case.oob_means(count)[:, 1]
+        rows = ~np.isnan(shares) & (case.weights > 0)
+        columns, weights = (case.y[rows], shares[rows]), {"sample_weight": case.weights[rows]}
+        expected = 1 - metrics.roc_auc_score(*columns, **weights)
+        if scoring == "neg_log_loss":
+            expected = metrics.log_loss(*columns, **weights)
+        assert curve.error[count - 1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("groups", [None, {"a": [0, 3], "b": [3], "c": [1, 0]}])
+def test_importance(device, case, groups):
+    result = gr.oob_importance(case.forest, case.X, case.y, feature_groups=groups, device=device)
+    with studying(case.forest, case.X, Where("cpu")) as study:
+        orders = Shuffler(study, case.y, [], np.uint64(case.forest._key)).orders(
+            range(case.n_trees)
+        )
+    lists = list(groups.values()) if groups else [[j] for j in range(case.X.shape[1])]
+    rises = np.empty((len(lists), max(case.n_classes, 1) + 1, case.n_trees))
+    for tree in range(case.n_trees):
+        rows = np.flatnonzero(case.is_oob[tree] & (case.weights > 0))
+        donors = orders[1][tree, : len(rows)] & FIELD
+        assert_array_equal(np.sort(donors), rows)
+        for number, columns in enumerate(lists):
+            shuffled = case.X.copy()
+            shuffled[np.ix_(rows, columns)] = case.X[np.ix_(donors, columns)]
+            rise = case.losses(case.votes(shuffled)[tree]) - case.losses(case.votes()[tree])
+            for k in range(-1, case.n_classes):
+                some = rows if k < 0 else rows[case.y[rows] == k]
+                rises[number, k, tree] = np.average(rise[some], weights=case.weights[some])
+    mean, std = rises[:, -1].mean(axis=1), rises[:, -1].std(axis=1)
+    assert_allclose(result.importances, rises[:, -1], atol=1e-12)
+    assert_allclose([result.importances_mean, result.importances_std], [mean, std], atol=1e-12)
+    assert_allclose(result.z_score * std, mean * np.sqrt(case.n_trees), atol=1e-9)
+    if case.n_classes:
+        assert_allclose(result.class_importances_mean, rises[:, :-1].mean(axis=2), atol=1e-12)
+        assert_allclose(result.class_importances_std, rises[:, :-1].std(axis=2), atol=1e-9)
+
+
+def test_importance_follows_its_seed_and_not_the_threads():
+    case = fitted(0, True)
+    one, same, other = (
+        gr.oob_importance(case.forest, case.X, case.y, rng=seed, n_jobs=jobs).importances
+        for seed, jobs in ((1, 1), (1, 2), (2, 1))
+    )
+    assert_array_equal(one, same)
+    assert (one != other).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "expected"),
+    [
+        ("Boston", "medv", {"lstat": 60.8, "rm": 34.0, "nox": 10.6, "crim": 8.8, "chas": 0.7}),
+        ("fgl", "type", {"Mg": 0.149, "Al": 0.116, "RI": 0.114, "Fe": 0.006}),
+    ],
+)
+def test_importance_equals_r(name, target, expected):
+    X = dataset("MASS", name)
+    y = X.pop(target)
+    kind = gr.RandomForestRegressor if name == "Boston" else gr.RandomForestClassifier
+    result = gr.oob_importance(kind(3000, random_state=0).fit(X, y), X, y)
+    means, top = result.to_frame()["importances_mean"], max(expected, key=expected.get)
+    assert_allclose(means[list(expected)], list(expected.values()), 0.08, 0.01 * expected[top])
+    assert repr(result).splitlines()[2].split()[0] == top
+
+
+def test_strength_and_correlation(device, case):
+    result = gr.strength_and_correlation(case.forest, case.X, case.y, device=device)
+    votes, y, oob_weights = case.votes(), case.y, case.is_oob * case.weights
+    errors = np.average(case.losses(votes), axis=1, weights=oob_weights)
+    if case.n_classes:
+        shares = np.stack([((votes == k) & case.is_oob).sum(0) for k in range(case.n_classes)], 1)
+        shares = shares / case.is_oob.sum(0)[:, None]
+        rivals = np.where(np.eye(case.n_classes)[y], -1, shares).argmax(axis=1)
+        margins = shares[np.arange(len(y)), y] - shares[np.arange(len(y)), rivals]
+        raw = 1.0 * (votes == y) - (votes == rivals)
+        spreads = [
+            np.cov(r, aweights=w, ddof=0) ** 0.5 for r, w in zip(raw, oob_weights, strict=True)
+        ]
+        strength = np.average(margins, weights=case.weights)
+        shared = np.cov(margins, aweights=case.weights, ddof=0)
+    else:
+        strength = 1 - errors.mean() / np.cov(y, aweights=case.weights, ddof=0)
+        shared, spreads = case.error(case.oob_means()), np.sqrt(errors)
+    expected = strength, shared / np.mean(spreads) ** 2, errors.mean()
+    assert_allclose([result.strength, result.correlation, result.tree_error], expected)
+
+
+def test_tuning_equals_separate_fits(device, case):
+    search = gr.tune_max_features(case.forest, case.X, case.y, candidates=[None, 1], device=device)
+    for count, error in zip([1, 5], search.error, strict=True):
+        forest = clone(case.forest).set_params(max_features=count)
+        other = Fitted(forest, case.X, case.y, case.weights, case.groups)
+        assert error == pytest.approx(other.error(other.oob_means()))
+    assert search.best_max_features == search.max_features[on_host(search.error).argmin()]
+
+
+def test_tuning_goes_on_while_it_gains_and_stops_at_zero():
+    X = np.random.default_rng(0).normal(size=(300, 64))
+    forest = gr.RandomForestRegressor(30, max_features=4, random_state=0)
+    assert gr.tune_max_features(forest, X, X[:, 0]).max_features.tolist() == [2, 4, 8, 16, 32, 64]
+    assert not hasattr(forest, "n_features_in_")
+    y = np.arange(300) % 2
+    search = gr.tune_max_features(gr.RandomForestClassifier(30), X + 50 * y[:, None], y)
+    assert (search.max_features.tolist(), search.error.tolist()) == ([8], [0])
+
+
+def quantiles(forest, X, y):
+    return gr.predict_quantiles(forest, X, y, X, 0.5)
+
+
+def oob_proximity(forest, X, y):
+    return gr.proximity(forest, X, oob=True)
+
+
+TOOLS = [gr.oob_curve, gr.oob_importance, gr.strength_and_correlation, quantiles, oob_proximity]
+
+
+@pytest.mark.parametrize("tool", [*TOOLS, gr.tune_max_features])
+def test_tools_refuse_what_has_no_out_of_bag_rows(tool):
+    X = np.random.default_rng(0).integers(0, 9, (40, 2))
+    y, forest = X[:, 0] * 2, gr.RandomForestRegressor(20)
+    if tool in TOOLS:
+        with pytest.raises(ValueError, match="not fitted"):
+            tool(forest, X, y)
+    tool(forest.fit(X, y), np.asfortranarray(X, np.float32), y.tolist())
+    others = [(X[::-1], y[::-1]), (X[1:], y[1:]), (X + np.eye(40, 2), y)]
+    for pair in others + [(X, y + 1)] * (tool is not oob_proximity):
+        with pytest.raises(ValueError, match="not what the forest was fitted on"):
+            tool(forest, *pair)
+    with pytest.raises(ValueError, match="bootstrap="):
+        tool(forest.set_params(bootstrap=False).fit(X, y), X, y)
+    with pytest.raises(TypeError, match="not sklearn's"):
+        tool(ensemble.RandomForestRegressor(), X, y)
+
+
+def test_names_reach_results_as_text():
+    X = pd.DataFrame({"<b>$x$": np.arange(30), "kind": list("ab") * 15})
+    forest = gr.RandomForestClassifier(9).fit(X, X["kind"])
+    result = gr.oob_importance(forest, X, X["kind"], feature_groups=[["<b>$x$", 1], "kind"])
+    assert result.to_frame().index.tolist() == ["<b>$x$ + kind", "kind"]
+    assert "class a" in result.to_frame()
+    assert "&lt;b&gt;<span>$</span>x" in result._repr_html_()
+    with pytest.raises(ValueError, match="`y` is not what"):
+        gr.oob_importance(forest, X, X["kind"].str.upper())
