@@ -7,11 +7,12 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 HEADER = (
-    "| Work | Device | gpuresample | Peer | Peer's time | Ratio | Target "
-    "| Peak memory: ours, peer's | Result: ours, peer's |\n|---|---|--:|---|--:|--:|--:|--:|--:|"
+    "| Work | Our time | Peer | Its time | Ratio | Target | Peak MB: ours, its "
+    "| Result: ours, its |\n|---|--:|---|--:|--:|--:|--:|--:|"
 )
 
 
@@ -21,6 +22,8 @@ class Peer:
     #: Does the work, and returns a figure by which to compare accuracy.
     run: Callable[[], float]
     target: float | None = None
+    #: The id of the process that does the work.
+    process: int | str = "self"
 
 
 @dataclass
@@ -49,24 +52,27 @@ def fastest(runs):
     return min(runs, key=best)
 
 
-def _status_bytes(name):
-    return 1024 * int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+def _status_bytes(name, process):
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(re.search(rf"{name}:\s+(\d+)", status)[1])
 
 
-def _figure_and_peak(run, device):
-    """Return a run's figure, and the most memory that it added to its device."""
+def _measured(run, device, process):
+    """Return a run's figure, the most memory that it added to its device, and its seconds."""
     gc.collect()
-    if device != "cpu":
+    if device == "cpu":
+        ctypes.CDLL(None).malloc_trim(0)
+        Path(f"/proc/{process}/clear_refs").write_text("5")  # resets the high-water mark
+        high_water = partial(_status_bytes, "VmHWM", process)
+    else:
         import cupy
 
-        pool = cupy.get_default_memory_pool()
-        pool.free_all_blocks()
-        before = pool.total_bytes()
-        return float(run()), pool.total_bytes() - before
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _status_bytes("VmRSS")
-    return float(run()), _status_bytes("VmHWM") - before
+        cupy.get_default_memory_pool().free_all_blocks()
+        high_water = cupy.get_default_memory_pool().total_bytes
+    before, started = high_water(), time.perf_counter()
+    figure = float(run())
+    taken = time.perf_counter() - started
+    return figure, high_water() - before, taken
 
 
 def duration(value):
@@ -74,22 +80,25 @@ def duration(value):
 
 
 def report(case, device):
-    runs = [case.run, *(peer.run for peer in case.peers)]
+    sides = [Peer("gpuresample", case.run), *case.peers]
     # The first call compiles and warms up. Slow runs are repeated less.
-    first = [seconds(run) for run in runs]
+    first = [seconds(side.run) for side in sides]
     repeats = [3 if taken > 2 else 7 if taken > 0.01 else 201 for taken in first]
-    figures, peaks = zip(*(_figure_and_peak(run, device) for run in runs), strict=True)
-    times = [[] for _ in runs]
+    times, figures, peaks = [[] for _ in sides], {}, {}
     for turn in range(max(repeats)):
-        for run, count, taken in zip(runs, repeats, times, strict=True):
-            if turn < count:
-                time.sleep(0.15 if count < 201 else 0)  # the last run's idle threads still spin
-                taken.append(seconds(run))
-    ours, *theirs = map(statistics.median, times)
-    for i, (peer, median) in enumerate(zip(case.peers, theirs, strict=True), 1):
-        ratio = median / ours
+        for i, side in enumerate(sides):
+            if turn == 0:
+                figures[i], peaks[i], taken = _measured(side.run, device, side.process)
+                times[i].append(taken)
+            elif turn < repeats[i]:
+                time.sleep(0.15 * (repeats[i] < 201))  # the last run's idle threads still spin
+                times[i].append(seconds(side.run))
+    medians = [statistics.median(taken) for taken in times]
+    for i in range(1, len(sides)) or [0]:
+        peer, ratio, shown = sides[i], medians[i] / medians[0], sorted({0, i})
         target = f"{peer.target:g}x{' (missed)' * (ratio < peer.target)}" if peer.target else ""
-        cells = [case.work, device, duration(ours), peer.name, duration(median), f"{ratio:.1f}x"]
-        cells += [target, f"{peaks[0] / 1e6:,.0f}, {peaks[i] / 1e6:,.0f} MB"]
-        cells += [f"{case.figure} {figures[0]:.4g}, {figures[i]:.4g}"]
+        cells = [case.work, duration(medians[0])]
+        cells += [peer.name, duration(medians[i]), f"{ratio:.1f}x", target] if i else [""] * 4
+        cells += [", ".join(f"{peaks[j] / 1e6:,.0f}" for j in shown)]
+        cells += [f"{case.figure} " + ", ".join(f"{figures[j]:.4g}" for j in shown)]
         print("| " + " | ".join(cells) + " |", flush=True)

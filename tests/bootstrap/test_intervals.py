@@ -243,6 +243,6 @@ def test_frames_and_reprs_carry_column_names():
     assert_allclose(result.to_frame().loc["weight", "statistic"], table.weight.mean())
     assert repr(result).splitlines()[0].endswith("95% BCa interval from 9,999 resamples on cpu")
     assert repr(result).splitlines()[2].split()[:2] == ["mpg", "23.4459"]
-    wide = gr.bootstrap((np.random.default_rng(0).random((9, 4, 5)),), "mean", n_resamples=99)
+    wide = gr.bootstrap((np.random.default_rng(0).random((9, 6, 5)),), "mean", n_resamples=99)
     assert wide.to_frame().loc[(3, 2), "low"] == wide.confidence_interval.low[3, 2]
     assert repr(wide).endswith("10 more; see to_frame()")

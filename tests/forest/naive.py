@@ -16,17 +16,21 @@ class Fitted:
         self.counts = np.stack([np.bincount(bag, minlength=len(y)) for bag in bags])
         self.is_oob, self.leaves = self.counts == 0, forest.apply(X).T
 
+    def _leaf_weights(self, X):
+        leaves = self.leaves if X is None else self.forest.apply(X).T
+        is_shared = leaves[:, :, None] == self.leaves[:, None]
+        return is_shared * (self.counts * self.weights)[:, None]
+
     def neighbours(self, X=None):
         """Return (trees, rows, training rows) shares of each row's leaf."""
-        leaves = self.leaves if X is None else self.forest.apply(X).T
-        shares = (leaves[:, :, None] == self.leaves[:, None]) * (self.counts * self.weights)[
-            :, None
-        ]
-        return shares / shares.sum(axis=2, keepdims=True)
+        weights = self._leaf_weights(X)
+        return weights / weights.sum(axis=2, keepdims=True)
 
     def outputs(self, X=None):
-        targets = np.eye(self.n_classes)[self.y] if self.n_classes else self.y[:, None]
-        return self.neighbours(X) @ targets
+        if not self.n_classes:
+            return self.neighbours(X) @ self.y[:, None]
+        totals = self._leaf_weights(X) @ np.eye(self.n_classes)[self.y]
+        return totals / totals.sum(axis=2, keepdims=True)  # a pure leaf gives exactly 1
 
     def decide(self, outputs):
         return outputs.argmax(axis=-1) if self.n_classes else outputs[..., 0]

@@ -86,7 +86,7 @@ def test_classes_of_equal_proximities_have_finite_scores(device):
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_plain_quantiles(device, is_weighted):
     case, q = fitted(0, is_weighted), [0.5, 0, 0.031, 0.9, 1]
-    new, order = case.X[::2] + [0.3, 0, 0, 0, 0], np.argsort(case.y)
+    new, order = case.X[::2] + np.array([0.3, 0, 0, 0, 0]), np.argsort(case.y)
     cumulative = case.neighbours(new).mean(axis=0)[:, order].cumsum(axis=1)
     places = [(cumulative >= max(level - 1e-12, 1e-12)).argmax(axis=1) for level in q]
     data = case.forest, case.X, case.y, new

@@ -39,9 +39,9 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
 
     Examples
     --------
-    >>> X = np.repeat([[1.0, 10.0], [2.0, 20.0], [3.0, 30.0]], 30, axis=0)
-    >>> gr.ProximityImputer(random_state=0).fit(X).transform([[np.nan, 30.0]]).round()
-    array([[ 3., 30.]])
+    >>> X = np.outer(np.repeat([1.0, 2.0, 3.0], 30), [1, 10, 20, 30])
+    >>> gr.ProximityImputer(random_state=0).fit(X).transform([[np.nan, 30, 60, 90]]).round()
+    array([[ 3., 30., 60., 90.]])
     """
 
     __module__ = "gpuresample"
