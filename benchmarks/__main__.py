@@ -11,7 +11,7 @@ from gpuresample._backend import choose_backend, host
 
 from . import accuracy, harness, startup
 
-SUITES = ["bootstrap", "cv", "forest", "toolkit"]
+SUITES = ["bootstrap", "studies", "cv", "forest", "toolkit"]
 
 
 def run_on(device, prefixes):

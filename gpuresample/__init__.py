@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import stats
+    from . import schemes, stats
     from ._backend import available_devices, set_device, use_device
     from ._bootstrap.api import bootstrap
     from ._bootstrap.resamples import resample_indices, resample_weights
@@ -48,6 +48,7 @@ __all__ = [
     "proximity",
     "resample_indices",
     "resample_weights",
+    "schemes",
     "set_device",
     "stats",
     "strength_and_correlation",

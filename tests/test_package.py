@@ -10,7 +10,7 @@ import gpuresample as gr
 from .conftest import ROOT
 from .helpers import run_python
 
-PUBLIC = [getattr(space, name) for space in (gr, gr.stats) for name in space.__all__]
+PUBLIC = [getattr(space, name) for space in (gr, gr.stats, gr.schemes) for name in space.__all__]
 
 
 def test_public_names_exist_and_are_documented():

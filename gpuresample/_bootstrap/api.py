@@ -6,25 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, choose_backend, choose_callback_backend, home_of, move
+from .._backend import Array, choose_backend, choose_callback_backend, move
 from .._draws.philox import key_from
-from .._inputs.arrays import as_float64, real_array
-from .._inputs.options import make_runner, optional_flag, whole_number
-from .estimator import Estimator, Job
+from .._inputs.arrays import real_array
+from .._inputs.options import make_runner, one_of, optional_flag, positive, whole_number
+from .arrangement import arrange
+from .estimator import Job
+from .evidence import no_bca
 from .intervals import IntervalRule, summarise
-from .jackknife import acceleration
-from .resamples import require_drawable
 from .result import (
     BootstrapResult,
     ConfidenceInterval,
-    LazyAcceleration,
     degeneracy_messages,
     deliver,
     fallback_messages,
     warn_of,
 )
-from .samples import read_samples
+from .run import Run, distribution_bytes
 from .statistics import resolve
+
+# Fewer replicates say little about their own Monte Carlo error.
+_FIRST_ROUND = 2000
 
 
 def bootstrap(
@@ -42,6 +44,12 @@ def bootstrap(
     bootstrap_result: Any = None,
     rng: Any = None,
     random_state: Any = None,
+    scheme: Any = None,
+    by: Any = None,
+    nan_policy: str = "raise",
+    on_error: str = "raise",
+    tolerance: float | None = None,
+    n_inner_resamples: int = 100,
     device: str | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -55,8 +63,8 @@ def bootstrap(
     data : tuple or list of samples, or one sample
         A bare 1-D array, list of numbers, Series or DataFrame is one sample.
     statistic : callable, object from `gpuresample.stats`, or the name of one
-        Built-ins are much faster than callables. NumPy's and CuPy's ``mean``, ``sum``, ``var``
-        and ``std`` run as built-ins.
+        Built-ins are much faster than callables. NumPy's and CuPy's ``mean``, ``sum``, ``var``,
+        ``std`` and ``median`` run as built-ins.
     n_resamples : int
         Replicates to draw.
     batch : int, optional
@@ -73,12 +81,25 @@ def bootstrap(
         Between 0 and 1.
     alternative : {"two-sided", "less", "greater"}
         "less" makes the lower end minus infinity, and "greater" the upper end infinity.
-    method : {"BCa", "percentile", "basic", "normal"}, optional
-        None means BCa.
+    method : {"BCa", "percentile", "basic", "normal", "studentized"}, optional
+        None means BCa where the scheme defines it, and else percentile.
     bootstrap_result : BootstrapResult, optional
         An earlier run to add to. The numbering goes on, so one seed never repeats a replicate.
     rng, random_state : seed or numpy.random.Generator, optional
         Whatever `numpy.random.default_rng` takes. A seed gives the same resamples on any device.
+    scheme : object from `gpuresample.schemes`, optional
+        How to resample; by default, independent rows. Independent samples or arms take a tuple.
+    by : one label per row, or the name of a frame's column; optional
+        Splits the data into the two arms of `gpuresample.stats.difference`. The first label in
+        sorted order, or in a categorical's own, is the baseline B.
+    nan_policy : {"raise", "omit"}
+        What a built-in does about missing values. A callable gets its NaNs.
+    on_error : {"raise", "omit"}
+        "omit" counts a replicate as undefined if the callable raises an exception for it.
+    tolerance : float, optional
+        Stop once every ``monte_carlo_error`` is below it. ``n_resamples`` is then the cap.
+    n_inner_resamples : int
+        Resamples of each resample, for a studentized interval with no closed form.
     device : {"auto", "cpu", "cuda", "cuda:N"}, optional
         Where to run. A callable gets the input's array type unless this is given.
     n_jobs : int, optional
@@ -104,56 +125,70 @@ def bootstrap(
     """
     rule = IntervalRule.checked(method, confidence_level, alternative)
     n_resamples = whole_number(n_resamples, "n_resamples", 2 if bootstrap_result is None else 0)
+    n_inner = whole_number(n_inner_resamples, "n_inner_resamples", 2)
     batch = None if batch is None else whole_number(batch, "batch", 1)
+    tolerance = None if tolerance is None else positive(tolerance, "tolerance")
     if rng is not None and random_state is not None:
         raise TypeError("`random_state` is another name for `rng`. Pass only one of them.")
     statistic = resolve(statistic, optional_flag(vectorized, "vectorized"))
-    samples = read_samples(data, whole_number(axis, "axis"), keep_frames=statistic.takes_frames)
-    streams = statistic.streams(samples, optional_flag(paired, "paired"))
+    omits_nan = _omits(nan_policy, "nan_policy") and not statistic.is_callable
+    omits_errors = _omits(on_error, "on_error")
+    arrangement = arrange(
+        data,
+        statistic,
+        axis=whole_number(axis, "axis"),
+        paired=optional_flag(paired, "paired"),
+        scheme=scheme,
+        by=by,
+        omits_nan=omits_nan,
+    )
+    samples, plans = arrangement.samples, arrangement.plans
+    if rule.method == "BCa" and not all(plan.scheme._defines_bca for plan in plans):
+        if method is not None:
+            raise no_bca()
+        rule = IntervalRule("percentile", rule.confidence_level, rule.alternative)
     earlier = _earlier_replicates(bootstrap_result, n_resamples)
-    total = n_resamples + (0 if earlier is None else earlier.shape[-1])
+    done = 0 if earlier is None else earlier.shape[-1]
+    most = done + n_resamples
+    total = most if tolerance is None else min(most, max(done, _FIRST_ROUND))
 
-    home = home_of(sample.values for sample in samples)
+    home = arrangement.home
     backend = callback_backend = choose_callback_backend(device, home)
     if not statistic.is_callable:
         cells = sum(sample.size for sample in samples)
-        n_bytes = 32 * cells + _distribution_bytes(prod(samples[0].columns), total)
+        n_bytes = 32 * cells + distribution_bytes(prod(samples[0].columns), total)
         backend = choose_backend(device, home, n_resamples * cells, n_bytes)
     runner = make_runner(backend, n_jobs, progress)
-    job = Job(
-        runner, callback_backend, key_from(random_state if rng is None else rng), total, batch
-    )
+    key = key_from(random_state if rng is None else rng)
+    job = Job(runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors)
 
     with backend.activate():
-        estimator = statistic.bind(samples, streams, job)
-        shape, estimate = estimator.shape, backend.to_host(estimator.estimate)[:, 0]
-        if rule.method == "BCa" and not statistic.is_callable:
-            n = max(sample.n for sample in samples)
-            backend.require_memory(
-                24 * n * prod(shape),
-                f"BCa's jackknife of {prod(shape):,} value(s) on {n:,} rows",
-                'Pass `method="percentile"`, or bootstrap fewer columns at a time.',
-            )
-        for place in {backend, home}:
-            place.require_memory(
-                _distribution_bytes(prod(shape), total),
-                f"A distribution of {total:,} replicates of {prod(shape):,} value(s)",
-                "Lower `n_resamples`, or bootstrap fewer columns at a time with the same `rng`.",
-            )
-        require_drawable(total, "`n_resamples`")
+        run = Run(statistic, arrangement, job, rule)
+        shape = run.estimator.shape
         if earlier is not None:
-            _require_same_statistic(bootstrap_result, estimate, shape, statistic.is_callable)
-        replicates = _replicates(estimator, earlier, job, serial=statistic.is_callable)
-        lazy = LazyAcceleration(partial(acceleration, estimator, backend))
-        summary = summarise(
-            replicates, estimate, lazy.for_rule(rule), estimator.epsilon, rule, runner
-        )
-        distribution = move(backend.xp.reshape(replicates, (*shape, total)), home)
+            _require_same_statistic(bootstrap_result, run.estimate, shape, statistic.is_callable)
+            is_ours = isinstance(bootstrap_result, BootstrapResult)
+            run.resume(earlier, bootstrap_result._evidence.errors if is_ours else None)
+        while True:
+            run.extend(total, home, n_inner)
+            summary = summarise(run.replicates, run.evidence(), rule, runner)
+            # An end that is undefined or infinite gains nothing from more replicates.
+            error = np.nan_to_num(summary.monte_carlo_error, nan=0, posinf=0).max()
+            if tolerance is None or error < tolerance or total == most:
+                break
+            total = min(most, int(total * np.clip(1.1 * error / tolerance, 1.1, 3) ** 2))
+        distribution = move(backend.xp.reshape(run.replicates, (*shape, total)), home)
 
-    warn_of(degeneracy_messages(summary, estimate, total) + fallback_messages(summary))
+    messages = degeneracy_messages(summary, run.estimate, total, statistic.advice)
+    if tolerance is not None and error >= tolerance:
+        messages.append(
+            f"`monte_carlo_error` is still {error:.3g} after {total:,} replicates, which is above "
+            "`tolerance`. Raise `n_resamples`."
+        )
+    warn_of(messages + fallback_messages(summary))
     shaped = partial(deliver, shape=shape, home=home)
     return BootstrapResult(
-        statistic=shaped(estimate),
+        statistic=shaped(run.estimate),
         standard_error=shaped(summary.standard_error),
         bias=shaped(summary.bias),
         confidence_interval=ConfidenceInterval(shaped(summary.low), shaped(summary.high)),
@@ -164,15 +199,14 @@ def bootstrap(
         confidence_level=rule.confidence_level,
         alternative=rule.alternative,
         device=backend.name,
-        _labels=estimator.labels,
-        _acceleration=lazy,
-        _epsilon=estimator.epsilon,
+        arms=arrangement.arms,
+        _labels=run.estimator.labels,
+        _evidence=run.evidence(),
     )
 
 
-def _distribution_bytes(size: int, total: int) -> int:
-    """Count the replicates, and two working copies of one output's."""
-    return 8 * total * (size + 2)
+def _omits(policy: Any, name: str) -> bool:
+    return one_of(policy, name, ("raise", "omit")) == "omit"
 
 
 def _earlier_replicates(result: Any, n_resamples: int) -> Array | None:
@@ -201,19 +235,3 @@ def _require_same_statistic(
             "`bootstrap_result` comes from other data or another statistic. Pass the same ones "
             "again, or leave it out."
         )
-
-
-def _replicates(estimator: Estimator, earlier: Array | None, job: Job, *, serial: bool) -> Array:
-    """Return all (size, B) replicates; the earlier ones come first, and keep their numbers."""
-    backend, size = job.backend, prod(estimator.shape)
-    out = backend.empty((size, job.n_resamples))
-    first = 0 if earlier is None else earlier.shape[-1]
-    if earlier is not None:
-        out[:, :first] = backend.xp.reshape(as_float64(earlier, backend), (size, first))
-
-    def store(start: int, stop: int) -> None:
-        out[:, first + start : first + stop] = estimator.replicates(first + start, first + stop)
-
-    batch = min(job.batch or estimator.batch, estimator.batch)
-    job.runner.run(store, job.n_resamples - first, batch, label="bootstrap", serial=serial)
-    return out

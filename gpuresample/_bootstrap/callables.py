@@ -2,7 +2,9 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -10,13 +12,11 @@ import numpy as np
 
 from .._backend import Array, Backend, is_on_gpu, move
 from .._inputs.arrays import as_float64, real_array
-from .._inputs.frames import labels_of, take_rows
+from .._inputs.frames import labels_of, with_column
 from .estimator import Estimator, Job, Statistic
-from .samples import Sample, require_equal_lengths
+from .samples import Reading, Sample, require_equal_lengths
+from .schemes import Bayesian, Scheme
 
-# Longer samples lose groups of rows instead, which keeps the jackknife linear in n. The error that
-# this adds to an interval is far below its Monte Carlo error.
-_JACKKNIFE_GROUPS = 1000
 _BATCH_SECONDS = 0.05
 
 
@@ -35,6 +35,21 @@ def _holds_gpu_arrays(value: Any) -> bool:
     )
 
 
+def forgiving(
+    compute: Callable[[int, int], Array], start: int, stop: int, estimator: Estimator, job: Job
+) -> Array:
+    """Return ``compute(start, stop)``; with ``on_error="omit"``, NaN for each one that fails."""
+    try:
+        return compute(start, stop)
+    except Exception as error:
+        if not job.omits_errors or isinstance(error, MemoryError):
+            raise
+    if stop - start == 1:
+        return job.backend.zeros((prod(estimator.shape), 1)) + np.nan
+    parts = [forgiving(compute, one, one + 1, estimator, job) for one in range(start, stop)]
+    return job.backend.xp.concat(parts, axis=1)
+
+
 def _takes_axis(function: Callable[..., Any]) -> bool:
     try:
         return "axis" in inspect.signature(function).parameters
@@ -48,7 +63,7 @@ class CallableStatistic(Statistic):
     def __init__(self, function: Callable[..., Any], vectorized: bool | None) -> None:
         self.function = function
         self.vectorized = _takes_axis(function) if vectorized is None else vectorized
-        self.takes_frames = not self.vectorized
+        self.reading = Reading.COLUMNS if self.vectorized else Reading.FRAMES
 
     def __repr__(self) -> str:
         return repr(self.function)
@@ -59,22 +74,56 @@ class CallableStatistic(Statistic):
         require_equal_lengths(samples)
         return [0] * len(samples)
 
+    def require_scheme(self, scheme: Scheme) -> None:
+        super().require_scheme(scheme)
+        if isinstance(scheme, Bayesian):
+            raise ValueError(
+                "Bayesian() gives weights, not rows. Pass a built-in, or a function of the "
+                "weights in `gr.stats.weighted`."
+            )
+
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         return _CallableEstimator(self, samples, streams, job)
+
+
+class _Rows(CallableStatistic):
+    label = "rows(f)"
+    streams = Statistic.streams
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.vectorized, self.reading = function, False, Reading.ROWS
+
+
+def rows(f: Callable[..., Any]) -> Statistic:
+    """Any function of whole rows, such as refitting a model. It is called once per replicate.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(*samples)``. The samples are paired, and may have any shapes and dtypes. Frames, series
+        and sparse matrices stay what they are.
+
+    Examples
+    --------
+    >>> X = np.column_stack([np.ones(20), np.arange(20)])
+    >>> fit = gr.stats.rows(lambda X, y: np.linalg.lstsq(X, y)[0])
+    >>> gr.bootstrap((X, np.arange(20) // 2), fit, n_resamples=99, rng=0).statistic.round(2)
+    array([-0.21,  0.5 ])
+    """
+    if not callable(f):
+        raise TypeError(f"`f` must be a function of the samples, not {f!r}.")
+    return _Rows(f)
 
 
 class _CallableEstimator(Estimator):
     def __init__(
         self, statistic: CallableStatistic, samples: list[Sample], streams: list[int], job: Job
     ) -> None:
-        self._statistic, self._samples, self._streams, self._job = statistic, samples, streams, job
+        self._statistic, self._streams, self._job = statistic, streams, job
         backend = job.backend
         self._columns = max(sample.columns for sample in samples)
-        self._values = [self._private_copy(sample) for sample in samples]
-        self._resamplers = {
-            stream: job.resampler(sample.n, stream)
-            for sample, stream in zip(samples, streams, strict=True)
-        }
+        self._samples = [replace(one, values=self._private_copy(one)) for one in samples]
+        self._draws = {stream: job.draws(stream) for stream in streams}
         self.streams = frozenset(streams)
         self._axes: list[Any] = []
 
@@ -91,35 +140,56 @@ class _CallableEstimator(Estimator):
         # A vectorised function's overhead is paid once per batch, so its first call overstates.
         budget = _BATCH_SECONDS * (6 if statistic.vectorized else 1)
         self.batch = min(self.batch, max(1, int(budget / max(seconds, 1e-7))))
+        if job.omits_errors and not statistic.vectorized:
+            self.batch = 1  # or a failure would repeat the calls before it
         if statistic.vectorized and job.batch is not None:
             self.batch = job.batch  # a function with much overhead gains from more than the cache
 
     def _private_copy(self, sample: Sample) -> Any:
-        """Copy, with observations last, since a later interval may need the jackknife."""
-        if sample.is_frame:
-            return sample.values.clone()
+        """Copy, with an array's observations last, since a later interval may need the data."""
         backend = self._job.backend
-        values = backend.xp.moveaxis(move(sample.values, backend), 0, -1)
-        return backend.contiguous(backend.xp.asarray(values, copy=True))
+        if not sample.is_whole:
+            values = backend.xp.moveaxis(move(sample.values, backend), 0, -1)
+            return backend.contiguous(backend.xp.asarray(values, copy=True))
+        copy = sample.take(np.arange(sample.n))
+        is_numeric = is_on_gpu(copy) or (isinstance(copy, np.ndarray) and copy.dtype.kind in "biuf")
+        return move(copy, backend) if is_numeric else copy
 
     def _all_rows(self, count: int) -> dict[int, Array]:
-        backend = self._job.backend
+        backend, plans = self._job.backend, self._job.plans
         return {
-            stream: backend.xp.broadcast_to(backend.arange(0, resampler.n), (count, resampler.n))
-            for stream, resampler in self._resamplers.items()
+            stream: backend.xp.broadcast_to(
+                backend.arange(0, plans[stream].n), (count, plans[stream].n)
+            )
+            for stream in self.streams
         }
 
-    def _gather(self, rows: dict[int, Array]) -> list[Any]:
-        """Return each array as (columns..., count, n), and each frame's rows on the host."""
-        backend, xp = self._job.backend, self._job.backend.xp
-        gathered = []
-        for sample, values, stream in zip(self._samples, self._values, self._streams, strict=True):
-            if sample.is_frame:
-                gathered.append(backend.to_host(rows[stream]))
+    def _gather(
+        self, rows: dict[int, Array], ids: dict[int, np.ndarray] | None = None
+    ) -> list[Any]:
+        """Return each array as (columns..., count, n), and each whole sample as an iterator."""
+        xp, gathered = self._job.backend.xp, []
+        for sample, stream in zip(self._samples, self._streams, strict=True):
+            if sample.is_whole:
+                gathered.append(self._wholes(sample, rows[stream], stream, (ids or {}).get(stream)))
             else:
-                flat = xp.take(values, xp.reshape(rows[stream], (-1,)), axis=-1)
+                flat = xp.take(sample.values, xp.reshape(rows[stream], (-1,)), axis=-1)
                 gathered.append(xp.reshape(flat, (*self._columns, *rows[stream].shape)))
         return gathered
+
+    def _wholes(
+        self, sample: Sample, rows: Array, stream: int, ids: np.ndarray | None = None
+    ) -> Iterator[Any]:
+        groups = self._job.plans[stream].scheme._labels().get("clusters", ("", None))[1]
+        for _, own in product(np.ndindex(self._columns), self._job.backend.to_host(rows)):
+            taken = sample.take(own)
+            if (
+                ids is not None
+                and isinstance(groups, str)
+                and groups in getattr(taken, "columns", ())
+            ):
+                taken = with_column(taken, groups, ids)
+            yield taken.to_native() if hasattr(taken, "to_native") else taken
 
     def _estimate(self) -> Array:
         gathered = self._gather(self._all_rows(1))
@@ -142,12 +212,10 @@ class _CallableEstimator(Estimator):
         """Call a plain function on each one-dimensional slice, as SciPy does."""
         places = [(*column, b) for column in np.ndindex(self._columns) for b in range(count)]
 
-        def slices(sample: Sample, values: Any, drawn: Any) -> Any:
-            if sample.is_frame:
-                return (take_rows(values, drawn[place[-1]]) for place in places)
-            return (drawn[(*place, ...)] for place in places)
+        def slices(sample: Sample, drawn: Any) -> Any:
+            return drawn if sample.is_whole else (drawn[(*place, ...)] for place in places)
 
-        arguments = map(slices, self._samples, self._values, gathered)
+        arguments = map(slices, self._samples, gathered)
         return list(map(self._settled, map(self._statistic.function, *arguments)))
 
     def _settled(self, value: Any) -> Any:
@@ -190,35 +258,63 @@ class _CallableEstimator(Estimator):
         return self._job.backend.xp.reshape(values, (-1, count))
 
     def replicates(self, start: int, stop: int) -> Array:
-        backend = self._job.backend
-        numbers = backend.arange(start, stop)
+        job = self._job
+        if not any(job.plans[stream].size_varies for stream in self.streams):
+            return forgiving(self._of_equal_size, start, stop, self, job)
+        drawn = {stream: self._units(stream, start, stop) for stream in self.streams}
+
+        def one(place: int, _: int) -> Array:
+            rows, ids = {}, {}
+            for stream, units in drawn.items():
+                if (clusters := job.plans[stream].clusters) is None:
+                    rows[stream] = units[place]
+                else:
+                    rows[stream] = clusters.rows_of(units[place])
+                    ids[stream] = np.repeat(np.arange(clusters.count), clusters.sizes[units[place]])
+            if not all(map(len, rows.values())):
+                return job.backend.zeros((prod(self.shape), 1)) + np.nan
+            rows = {stream: job.backend.from_host(own[None]) for stream, own in rows.items()}
+            return self._evaluate(self._gather(rows, ids), 1)
+
+        parts = [forgiving(one, place, place + 1, self, job) for place in range(stop - start)]
+        return job.backend.xp.concat(parts, axis=1)
+
+    def _units(self, stream: int, start: int, stop: int) -> Any:
+        """Return each replicate's drawn units, on the host."""
+        backend, draws = self._job.backend, self._draws[stream]
+        if draws.has_indices:
+            return backend.to_host(draws.indices(backend.arange(start, stop)))
+        counts = backend.to_host(draws.weights(backend.arange(start, stop))).astype(np.int64)
+        return [np.repeat(np.arange(draws.n), own) for own in counts]
+
+    def _of_equal_size(self, start: int, stop: int) -> Array:
+        numbers = self._job.backend.arange(start, stop)
         gathered = [
-            backend.to_host(self._resamplers[stream].indices(numbers))
-            if sample.is_frame
-            else self._resamplers[stream].gather(values, numbers)
-            for sample, values, stream in zip(
-                self._samples, self._values, self._streams, strict=True
-            )
+            self._wholes(sample, self._draws[stream].indices(numbers), stream)
+            if sample.is_whole
+            else self._draws[stream].gather(sample.values, numbers)
+            for sample, stream in zip(self._samples, self._streams, strict=True)
         ]
         return self._evaluate(gathered, stop - start)
 
     def jackknife(self, stream: int) -> Array:
-        job, xp = self._job, self._job.backend.xp
-        n = self._resamplers[stream].n
-        # Equal groups, so that a statistic that grows with n does not seem skewed.
-        group = 1 if n <= _JACKKNIFE_GROUPS else -(-n // min(_JACKKNIFE_GROUPS, job.n_resamples))
-        order = np.arange(n) if group == 1 else np.random.default_rng(0).permutation(n)
-        order, places = job.backend.from_host(order), job.backend.arange(0, n - group)
+        job, backend, xp = self._job, self._job.backend, self._job.backend.xp
+        plan, leave_outs = job.plans[stream], job.leave_outs(stream)
 
-        def leave_out(start: int, stop: int) -> Array:
-            # The last group overlaps the one before, so that every row is left out at some point.
-            gaps = xp.minimum(group * job.backend.arange(start, stop), n - group)
-            after_gap = places >= gaps[:, None]
-            kept = xp.where(after_gap, order[group:], order[: n - group])
+        def without(start: int, stop: int) -> Array:
+            is_kept = plan.per_row(backend, leave_outs.kept(start, stop))
+            every = xp.broadcast_to(backend.arange(0, plan.n), is_kept.shape)
+            kept = xp.reshape(every[is_kept], (stop - start, -1))
             rows = self._all_rows(stop - start) | {stream: kept}
             return self._evaluate(self._gather(rows), stop - start)
 
-        batch = min(job.batch or self.batch, self.batch)
+        # Under clusters or strata the groups differ in size.
+        batch = job.capped(self.batch) if plan.clusters is plan.strata is None else 1
         return job.runner.collect(
-            leave_out, prod(self.shape), -(-n // group), batch, label="jackknife", serial=True
+            lambda start, stop: forgiving(without, start, stop, self, job),
+            prod(self.shape),
+            leave_outs.count,
+            batch,
+            label="jackknife",
+            serial=True,
         )

@@ -7,6 +7,7 @@ import numpy as np
 from .._backend import Array
 from .estimator import Estimator, Job, Statistic
 from .samples import Sample, require_equal_lengths
+from .schemes import Scheme
 
 
 @dataclass(repr=False)
@@ -16,17 +17,18 @@ class Difference(Statistic):
 
     def __post_init__(self) -> None:
         self.is_callable = self.statistic.is_callable
-        self.takes_frames = self.statistic.takes_frames
+        self.reading, self.advice = self.statistic.reading, self.statistic.advice
+        self.label = f"difference({self.statistic!r}, relative={self.relative})"
 
-    def __repr__(self) -> str:
-        return f"gpuresample.stats.difference({self.statistic!r}, relative={self.relative})"
+    def require_scheme(self, scheme: Scheme) -> None:
+        self.statistic.require_scheme(scheme)
 
     def streams(self, samples: list[Sample], paired: bool | None) -> list[int]:
         half, odd = divmod(len(samples), 2)
         if odd:
             raise ValueError(
                 f"difference() takes A's samples and then as many of B's, but `data` has "
-                f"{len(samples)}. Pass `(a, b)`."
+                f"{len(samples)}. Pass `(a, b)`, or one set of samples with `by`."
             )
         for arm in (samples[:half], samples[half:]):
             self.statistic.streams(arm, paired=True)
@@ -59,7 +61,8 @@ class _DifferenceEstimator(Estimator):
         self.shape, self.labels, self.epsilon = a.shape, a.labels, max(a.epsilon, b.epsilon)
         self.estimate = self._compare(a.estimate, b.estimate)
         self.streams = a.streams | b.streams
-        self.batch = min(a.batch, b.batch)
+        self.batch, self.has_whole_jackknife = min(a.batch, b.batch), a.has_whole_jackknife
+        self.has_closed_form = a.has_closed_form and b.has_closed_form and a.streams != b.streams
 
     def _compare(self, a: Array, b: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -75,3 +78,15 @@ class _DifferenceEstimator(Estimator):
                 for arm in self._arms
             )
         )
+
+    def standard_errors(self, replicates: range | None) -> Array:
+        of_a, of_b = (arm.standard_errors(replicates) for arm in self._arms)
+        if not self._relative:
+            return (of_a**2 + of_b**2) ** 0.5
+        a, b = (
+            arm.estimate
+            if replicates is None
+            else arm.replicates(replicates.start, replicates.stop)
+            for arm in self._arms
+        )
+        return ((of_a / b) ** 2 + (of_b / b * a / b) ** 2) ** 0.5

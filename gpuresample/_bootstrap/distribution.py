@@ -3,11 +3,24 @@
 The replicates stay on their device; what comes back has one row per output, on the host.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._backend import Array, Backend
+from .._runtime import Runner
 
 _QUARTILES = np.array([[0.0, 0.25, 0.5, 0.75, 1.0]])
+# Sorting a replicate, in the cost of draws.
+_SORT_COST = 8
+
+
+def in_blocks(work: Callable[[slice], None], replicates: Array, runner: Runner) -> None:
+    """Go through (outputs, B) replicates a few outputs at a time, which bounds their copies."""
+    n_outputs, total = replicates.shape
+    batch = runner.backend.batch_size(_SORT_COST * total, 24 * total, large=True)
+    with np.errstate(all="ignore"):
+        runner.run(lambda start, stop: work(slice(start, stop)), n_outputs, batch)
 
 
 class Distribution:
@@ -66,11 +79,19 @@ class Distribution:
             np.where(infinite, np.inf, deviation),
         )
 
+    def _ranks(self, value: np.ndarray, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
+        """Count the replicates below a value, and those not above it, ignoring rounding."""
+        # The second term covers a value that is a small difference of large sums.
+        margins = np.array([8 * epsilon * np.abs(value), epsilon**0.5 * self._quartile_range])
+        margin = np.where(np.isfinite(margins), margins, 0.0).sum(axis=0)
+        below = self._count(self._ordered < self._backend.from_host(value - margin))
+        return below, self._count(self._ordered <= self._backend.from_host(value + margin))
+
     def share_below(self, estimate: np.ndarray, epsilon: float) -> np.ndarray:
         """Return the share of replicates below the estimate; those within rounding count half."""
-        # The second term covers an estimate that is a small difference of large sums.
-        margins = np.array([8 * epsilon * np.abs(estimate), epsilon**0.5 * self._quartile_range])
-        margin = np.where(np.isfinite(margins), margins, 0.0).sum(axis=0)
-        below = self._count(self._ordered < self._backend.from_host(estimate - margin))
-        not_above = self._count(self._ordered <= self._backend.from_host(estimate + margin))
-        return (below + not_above) / (2 * self.count)
+        return np.add(*self._ranks(estimate, epsilon)) / (2 * self.count)
+
+    def tails(self, value: np.ndarray, epsilon: float) -> np.ndarray:
+        """Return the shares at or below a value and at or above it, counting the value itself."""
+        below, not_above = self._ranks(value, epsilon)
+        return (np.array([not_above, self.count - below]) + 1) / (self.count + 1)

@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Backend
-from .._draws.resampler import Resampler
+from .._draws.base import Draws
+from .._draws.nested import Nested
 from .._runtime import Runner
-from .samples import Sample
+from .leave_outs import LeaveOuts
+from .samples import Reading, Sample, require_equal_lengths
+from .schemes import Plan, Scheme
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,29 @@ class Job:
     n_resamples: int
     #: The user's cap on a batch.
     batch: int | None
+    #: One for each stream.
+    plans: list[Plan]
+    #: Whether NaN left in a column marks a cell to leave out.
+    omits_nan: bool
+    omits_errors: bool
+    #: If not 0, each resample is itself resampled so many times.
+    n_inner: int = 0
 
     @property
     def backend(self) -> Backend:
         return self.runner.backend
 
-    def resampler(self, n: int, stream: int) -> Resampler:
-        return Resampler(self.backend, n, self.key, stream)
+    def draws(self, stream: int) -> Draws:
+        draws = self.plans[stream].draws(self.backend, self.key, stream)
+        if self.n_inner:
+            return Nested(self.backend, draws.n, self.key, stream, draws, self.n_inner)
+        return draws
+
+    def leave_outs(self, stream: int) -> LeaveOuts:
+        return LeaveOuts(self.plans[stream], self.n_resamples, self.backend)
+
+    def capped(self, batch: int) -> int:
+        return min(self.batch or batch, batch)
 
 
 class Estimator(ABC):
@@ -47,6 +67,10 @@ class Estimator(ABC):
     labels: list[Any] | None = None
     #: The relative rounding error of one operation in the statistic.
     epsilon: float = float(np.finfo(np.float64).eps)
+    #: Whether its jackknife has a value for each unit, or else for each of the job's leave-outs.
+    has_whole_jackknife: bool = False
+    #: Whether it has `standard_errors`.
+    has_closed_form: bool = False
 
     @abstractmethod
     def replicates(self, start: int, stop: int) -> Array:
@@ -54,20 +78,85 @@ class Estimator(ABC):
 
     @abstractmethod
     def jackknife(self, stream: int) -> Array:
-        """Return the statistic without each row, or equal group of rows, of one stream."""
+        """Return the statistic without each unit, or group of units, of one stream."""
+
+    def standard_errors(self, replicates: range | None) -> Array:
+        """Return the standard error within each of these resamples or, for None, the data."""
+        raise NotImplementedError
+
+
+class WeightsEstimator(Estimator):
+    """The weights route: a statistic that needs only each unit's weight in a resample."""
+
+    def __init__(self, stream: int, job: Job) -> None:
+        self._job, self._backend = job, job.backend
+        self._plan, self._draws = job.plans[stream], job.draws(stream)
+        self.streams = frozenset([stream])
+
+    @abstractmethod
+    def _evaluate(self, weights: Array) -> Array:
+        """Return the statistic under each row of (count, units) weights."""
+
+    def _weights(self, replicates: range | None) -> Array:
+        if replicates is None:
+            return self._backend.zeros((1, self._plan.n_units)) + 1.0
+        return self._draws.weights(self._backend.arange(replicates.start, replicates.stop))
+
+    def replicates(self, start: int, stop: int) -> Array:
+        with np.errstate(all="ignore"):
+            return self._evaluate(self._weights(range(start, stop)))
+
+    def jackknife(self, stream: int, *, serial: bool = False) -> Array:
+        job, leave_outs = self._job, self._job.leave_outs(stream)
+
+        def without(start: int, stop: int) -> Array:
+            with np.errstate(all="ignore"):
+                return self._evaluate(job.backend.to_float64(leave_outs.kept(start, stop)))
+
+        size, batch = prod(self.shape), job.capped(self.batch)
+        return job.runner.collect(
+            without, size, leave_outs.count, batch, label="jackknife", serial=serial
+        )
 
 
 class Statistic(ABC):
     """A statistic for `bootstrap`; make one with the functions in `gpuresample.stats`."""
 
-    #: Whether the user's code computes it from resampled data.
+    label: str
+    #: None for any number.
+    n_samples: int | None = None
+    reading: Reading = Reading.COLUMNS
+    #: Whether the user's code computes it from the data.
     is_callable: bool = False
-    #: Whether a data frame reaches it as a frame.
-    takes_frames: bool = False
+    #: What may prevent undefined replicates.
+    advice: str = ""
 
-    @abstractmethod
+    def __repr__(self) -> str:
+        return f"gpuresample.stats.{self.label}"
+
     def streams(self, samples: list[Sample], paired: bool | None) -> list[int]:
         """Check the samples, and give those that are resampled together the same stream."""
+        if self.n_samples not in (None, len(samples)):
+            mend = (
+                "Pass `(x, y)`."
+                if self.n_samples == 2
+                else "Pass `(x,)`, or compare two with `gr.stats.difference`."
+            )
+            raise ValueError(
+                f"{self.label} takes {self.n_samples} sample(s), but `data` gives it "
+                f"{len(samples)}. {mend}"
+            )
+        if paired is False and len(samples) > 1:
+            raise ValueError(f"{self.label} resamples whole rows. Remove `paired=False`.")
+        require_equal_lengths(samples)
+        return [0] * len(samples)
+
+    def require_scheme(self, scheme: Scheme) -> None:
+        if scheme._keeps_rows:
+            raise ValueError(
+                f"{scheme!r} changes the residuals of a linear fit, so it needs `gr.stats.ols()`. "
+                "For other statistics, leave out `scheme` or use `Clustered`."
+            )
 
     @abstractmethod
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator: ...

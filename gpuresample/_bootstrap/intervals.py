@@ -9,12 +9,11 @@ from scipy.special import ndtr, ndtri
 from .._backend import Array
 from .._inputs.options import fraction, one_of
 from .._runtime import Runner
-from .distribution import Distribution
+from .distribution import Distribution, in_blocks
+from .evidence import Evidence
 
-METHODS = ("BCa", "percentile", "basic", "normal")
+METHODS = ("BCa", "percentile", "basic", "normal", "studentized")
 ALTERNATIVES = ("two-sided", "less", "greater")
-# Sorting a replicate, in the cost of draws.
-_SORT_COST = 8
 
 
 @dataclass(frozen=True)
@@ -53,32 +52,32 @@ class Summary(NamedTuple):
     is_fallback: np.ndarray
 
 
-def summarise(
-    replicates: Array,
-    estimate: np.ndarray,
-    acceleration: np.ndarray | None,
-    epsilon: float,
-    rule: IntervalRule,
-    runner: Runner,
-) -> Summary:
-    """Summarise (outputs, B) replicates, a few outputs at a time to bound the sorted copy."""
-    n_outputs, total = replicates.shape
+def summarise(replicates: Array, evidence: Evidence, rule: IntervalRule, runner: Runner) -> Summary:
+    """Summarise (outputs, B) replicates."""
+    backend, (n_outputs, total) = runner.backend, replicates.shape
     table = np.zeros((n_outputs, len(Summary._fields)))
+    evidence.prepare(rule.method)
 
-    def summarise_block(start: int, stop: int) -> None:
-        centre = estimate[start:stop, None]
-        distribution = Distribution(replicates[start:stop, :], runner.backend)
+    def summarise_block(outputs: slice) -> None:
+        centre = evidence.estimate[outputs, None]
+        distribution = Distribution(replicates[outputs, :], backend)
         mean, deviation = distribution.mean_and_deviation()
         is_constant = distribution.minimum == distribution.maximum
         is_fallback = np.zeros_like(is_constant)
         if rule.method == "normal":
             ends, errors = _normal(rule.levels, 2 * centre - mean, deviation, distribution.count)
-        elif acceleration is not None:
-            below = distribution.share_below(centre, epsilon)
-            levels, variance, is_fallback = _bca(rule.levels, below, acceleration[start:stop, None])
+        elif rule.method == "BCa":
+            below = distribution.share_below(centre, evidence.epsilon)
+            accelerations = evidence.accelerations()[outputs]
+            levels, variance, is_fallback = _bca(rule.levels, below, accelerations)
             ends, errors = _percentile(distribution, levels, variance)
+        elif rule.method == "studentized":
+            pivots, unit = evidence.pivots(replicates, outputs, deviation, backend)
+            found = _percentile(Distribution(pivots, backend), rule.levels)
+            shifts, errors = (np.where(unit == 0, 0.0, unit * part[:, ::-1]) for part in found)
+            ends = centre - shifts
         else:
-            ends, errors = _percentile(distribution, rule.levels, rule.levels * (1 - rule.levels))
+            ends, errors = _percentile(distribution, rule.levels)
         if rule.method == "basic":
             ends, errors = 2 * centre - ends[:, ::-1], errors[:, ::-1].copy()
         if rule.alternative != "two-sided":
@@ -86,18 +85,17 @@ def summarise(
             ends[:, side], errors[:, side] = limit, 0.0
         fields = [ends, errors.max(axis=1, keepdims=True), deviation, mean - centre]
         fields += [total - distribution.count, is_constant, is_fallback & ~is_constant]
-        table[start:stop] = np.concatenate(fields, axis=1)
+        table[outputs] = np.concatenate(fields, axis=1)
 
-    batch = runner.backend.batch_size(_SORT_COST * total, 24 * total, large=True)
-    with np.errstate(all="ignore"):
-        runner.run(summarise_block, n_outputs, batch)
+    in_blocks(summarise_block, replicates, runner)
     return Summary(*table.T)
 
 
 def _percentile(
-    distribution: Distribution, levels: np.ndarray, variance: np.ndarray
+    distribution: Distribution, levels: np.ndarray, variance: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return quantiles and their standard errors, given the variance of one replicate's rank."""
+    variance = levels * (1 - levels) if variance is None else variance
     step = np.sqrt(variance / np.maximum(distribution.count, 1))
     # At least one order statistic, or an end at the extreme would seem exact.
     step = np.maximum(step, 1 / np.maximum(distribution.count, 1))

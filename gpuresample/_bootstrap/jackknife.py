@@ -1,30 +1,60 @@
 """BCa's acceleration, from the skewness of the jackknife."""
 
+from typing import Any
+
 import numpy as np
 
-from .._backend import Backend
-from .estimator import Estimator
+from .._backend import Array, Backend
+from .._draws.grouping import Grouping
+from .estimator import Estimator, Job
 
 
-def acceleration(estimator: Estimator, backend: Backend) -> np.ndarray:
-    """Return Efron and Tibshirani's (1993) eq. 15.36 per output; NaN where it is undefined."""
+def _influence(values: Array, strata: Grouping | None, backend: Backend) -> Array:
+    """Return how far each value lies below the mean of its stratum."""
     xp = backend.xp
+    if strata is None:
+        # Going by the first value makes equal values cancel exactly.
+        influence = values[:, :1] - values
+        influence -= backend.reduce(xp.mean, influence, 1)
+        influence *= 1 - 1 / values.shape[1]
+        return influence
+    firsts, codes, sizes = map(
+        backend.from_host,
+        (
+            strata.members[strata.starts][strata.codes],
+            strata.codes,
+            strata.sizes[strata.codes] * 1.0,
+        ),
+    )
+    below = xp.take(values, firsts, axis=1) - values
+    sums = strata.sums(backend, values.shape[0], lambda start, stop: below[:, start:stop].mT)
+    influence = (below - xp.take(sums.mT, codes, axis=1) / sizes) * (1 - 1 / sizes)
+    return xp.where(sizes > 1, influence, 0.0)
+
+
+def acceleration(estimator: Estimator, job: Job) -> np.ndarray:
+    """Return Efron and Tibshirani's (1993) eq. 15.36 per output; NaN where it is undefined."""
+    backend, xp = job.backend, job.backend.xp
     scales, squares, cubes = [], [], []
     with backend.activate():
         for stream in sorted(estimator.streams):
-            values = estimator.jackknife(stream)
+            values, strata = estimator.jackknife(stream), job.plans[stream].strata
+            stands_for: Any = None
+            if strata is not None and not estimator.has_whole_jackknife:
+                leave_outs = job.leave_outs(stream)
+                strata, stands_for = leave_outs.strata, backend.from_host(leave_outs.stands_for)
             with np.errstate(all="ignore"):
-                # Going by the first value makes equal values cancel exactly.
-                influence = values[:, :1] - values
-                influence -= backend.reduce(xp.mean, influence, 1)
+                influence = _influence(values, strata, backend)
                 # Scaled, since cubes overflow and underflow early.
                 scale = backend.reduce(xp.max, xp.abs(influence), 1)
                 influence /= xp.where(scale > 0, scale, 1.0)
                 powers = influence * influence
+                if stands_for is not None:
+                    powers *= stands_for
                 squares.append(backend.to_host(backend.reduce(xp.sum, powers, 1))[:, 0])
                 powers *= influence
                 cubes.append(backend.to_host(backend.reduce(xp.sum, powers, 1))[:, 0])
-            scales.append(backend.to_host(scale[:, 0]) * (1 - 1 / values.shape[1]))
+            scales.append(backend.to_host(scale[:, 0]))
 
     with np.errstate(all="ignore"):
         largest = np.max(scales, axis=0)

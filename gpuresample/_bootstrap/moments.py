@@ -1,37 +1,37 @@
 """Statistics that are functions of sums and of sums of products.
 
-Each row contributes terms: its deviations from a centre and, at second order, their products.
-Arrays here have rows or replicates on the second last axis and data columns on the last.
+Each row contributes terms: its deviations from a centre, at second order their products, and a 1
+if the number of rows can vary. Arrays here have rows or replicates on the second last axis and data
+columns on the last.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend
-from .._inputs.arrays import as_float64, finite_range, typical_values
+from .._backend import Array, Backend, home_of, host
+from .._inputs.arrays import TYPICAL_ROWS, as_float64, finite_range, typical_values
+from .delta import DeltaMethod, Dual, pairs, side_by_side
 from .estimator import Estimator, Job
-from .samples import Sample
+from .samples import Sample, present_cells
+from .table import Table
 from .totals import ResampledTotals
 
 # A variance below this share of its mean square has lost four digits to cancellation.
 _CANCELLATION = 1e-4
-
-
-def _pairs(n_samples: int) -> list[tuple[int, int]]:
-    return list(combinations_with_replacement(range(n_samples), 2))
+# Under the Poisson scheme, a larger table is not kept.
+_STREAMED_BYTES = 1 << 22
 
 
 def _terms(values: list[Array], centres: list[Array], order: int) -> Iterator[Array]:
     deviations = [value - centre for value, centre in zip(values, centres, strict=True)]
     yield from deviations
     if order == 2:
-        yield from (deviations[i] * deviations[j] for i, j in _pairs(len(values)))
+        yield from (deviations[i] * deviations[j] for i, j in pairs(len(values)))
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Moments:
     """Sums, means and scatter of paired samples, each of shape (replicates, columns)."""
 
     backend: Backend
-    n: int
+    n: Any
     centres: list[Array]
     totals: list[Array]
 
@@ -49,14 +49,17 @@ class Moments:
     def mean(self, i: int) -> Array:
         return self.centres[i] + self.totals[i] / self.n
 
-    def products(self, i: int, j: int) -> Array:
-        """Return the sum of products of deviations from the centres."""
+    def products(self, i: int) -> Array:
+        """Return the sum of squared deviations from the centre."""
         k = len(self.centres)
-        return self.totals[k + _pairs(k).index((min(i, j), max(i, j)))]
+        return self.totals[k + pairs(k).index((i, i))]
 
     def scatter(self, i: int, j: int) -> Array:
         """Return the sum of products of deviations from the means."""
         return self._scatter[min(i, j), max(i, j)]
+
+    def covariance(self, i: int, j: int, ddof: int) -> Array:
+        return self.scatter(i, j) / (self.n - ddof)
 
     @cached_property
     def _scatter(self) -> dict[tuple[int, int], Array]:
@@ -64,90 +67,136 @@ class Moments:
         shifts = [total / self.n for total in self.totals[:k]]
         return {
             (i, j): products - self.totals[i] * shifts[j]
-            for (i, j), products in zip(_pairs(k), self.totals[k:], strict=True)
+            for (i, j), products in zip(pairs(k), self.totals[k:], strict=True)
         }
 
 
+@dataclass(frozen=True)
+class Formula:
+    #: Maps `Moments` to (..., replicates, columns).
+    function: Callable[[Moments], Array]
+    order: int = 1
+    #: A resample of so many rows or fewer is undefined.
+    ddof: int = 0
+    #: False if it reads only `Moments.sum`.
+    needs_count: bool = True
+    #: Whether it is plain arithmetic, which also runs on a `Dual`.
+    is_smooth: bool = True
+
+
 class MomentEstimator(Estimator):
-    """Evaluates ``formula``, which maps `Moments` to (..., replicates, columns)."""
+    has_whole_jackknife = True
 
-    def __init__(
-        self,
-        formula: Callable[[Moments], Array],
-        order: int,
-        samples: list[Sample],
-        stream: int,
-        job: Job,
-    ) -> None:
-        self._formula, self._order, self._job = formula, order, job
-        backend, xp = job.backend, job.backend.xp
-        n, columns = samples[0].n, samples[0].columns
-        self._n, width = n, prod(columns)
-        n_terms = len(samples) + (len(_pairs(len(samples))) if order == 2 else 0)
-        backend.require_memory(
-            8 * n * width * (n_terms + len(samples) + 1),
-            f"A table of {n_terms * width:,} sums for each of {n:,} rows",
-            "Pass fewer columns or samples at a time.",
+    def __init__(self, formula: Formula, samples: list[Sample], stream: int, job: Job) -> None:
+        self._formula, self._job = formula, job
+        self._plan, self._draws = plan, draws = job.plans[stream], job.draws(stream)
+        backend, columns, k = job.backend, samples[0].columns, len(samples)
+        if formula.ddof >= plan.n:
+            raise ValueError(f"`ddof` must be below the sample's length, {plan.n}.")
+        self._widths = [prod(columns)] * (k + (len(pairs(k)) if formula.order == 2 else 0))
+        self._read(samples)
+        self._is_counted = (
+            self._present is not None
+            or plan.can_be_empty
+            or (plan.size_varies and formula.needs_count)
         )
-        self._values = [xp.reshape(as_float64(s.values, backend), (n, width)) for s in samples]
-        self._centres = [
-            self._centre(values, sample.name)
-            for values, sample in zip(self._values, samples, strict=True)
-        ]
-        self._table = backend.empty((n, n_terms, width))
-        self._totals = []
+        self._centres = list(map(self._centre, self._values, (sample.name for sample in samples)))
+        if self._is_counted:
+            self._widths.append(1 if self._present is None else prod(columns))
+        shape = plan.n, sum(self._widths)
+        most_bytes = _STREAMED_BYTES if plan.can_be_empty else np.inf
+        self._table = Table(job.runner, shape, self._row_terms, plan.clusters, most_bytes)
         with np.errstate(all="ignore"):
-            for place, term in enumerate(_terms(self._values, self._centres, order)):
-                self._table[:, place, :] = term
-                self._totals.append(backend.reduce(xp.sum, term, 0))
-            if not all(np.isfinite(backend.to_host(total)).all() for total in self._totals):
+            self._total = self._table.total()
+            if not np.isfinite(backend.to_host(self._total)).all():
                 raise ValueError("`data` is so large that its sums overflow. Rescale it.")
-            estimate = formula(Moments(backend, n, self._centres, self._totals))
+            estimate = formula.function(
+                self._moments(side_by_side(self._total, self._widths), plan.n)
+            )
 
-        self._resampler = job.resampler(n, stream)
-        self._resampled_totals = ResampledTotals(xp.reshape(self._table, (n, -1)), self._resampler)
+        self._resampled_totals = ResampledTotals(self._table, draws)
         self.shape = (*estimate.shape[:-2], *columns)
         self.estimate = self._flat(estimate)
         self.streams = frozenset([stream])
         self.batch = self._resampled_totals.batch
+        self.has_closed_form = formula.is_smooth and plan.is_exchangeable
         if self.shape == columns:
             self.labels = samples[0].column_names
 
+    def _read(self, samples: list[Sample]) -> None:
+        """Hold each sample as (rows, columns). What will be streamed stays as the user holds it."""
+        backend, xp, n = self._job.backend, self._job.backend.xp, self._plan.n
+        self._present = present_cells(samples, backend) if self._job.omits_nan else None
+        is_streamed = self._plan.can_be_empty and self._present is None
+        self._values = [
+            sample.values.reshape(n, -1)
+            if is_streamed and home_of([sample.values]) is host
+            else xp.reshape(as_float64(sample.values, backend), (n, -1))
+            for sample in samples
+        ]
+        if self._present is not None:  # a gap takes its column's first value, and no weight
+            first = xp.argmax(xp.astype(self._present, xp.int8), axis=0, keepdims=True)
+            self._values = [
+                xp.where(self._present, values, xp.take_along_axis(values, first, axis=0))
+                for values in self._values
+            ]
+            self._present = backend.to_float64(self._present)
+
     def _centre(self, values: Array, name: str) -> Array:
         backend = self._job.backend
-        low, high = finite_range(values, name, backend)
-        if self._order == 1:
-            # No deviation then exceeds its value, and a resample of zeros sums to exactly zero.
-            return backend.from_host(np.minimum(np.maximum(low, 0.0), high)[None, :])
-        return typical_values(values, backend)
+        low, high = finite_range(values, name, home_of([values]))
+        if self._formula.order == 2:
+            spaced = values[:: -(-values.shape[0] // TYPICAL_ROWS), :]
+            return typical_values(as_float64(spaced, backend), backend)
+        if self._plan.size_varies and not self._is_counted:
+            return backend.zeros((1, values.shape[1]))
+        # No deviation then exceeds its value, and a resample of zeros sums to exactly zero.
+        centre = np.minimum(np.maximum(low, 0.0), high).astype(np.float64)
+        return backend.from_host(centre[None, :])
+
+    def _row_terms(self, start: int, stop: int) -> Iterator[Array]:
+        backend = self._job.backend
+        values = [as_float64(values[start:stop, :], backend) for values in self._values]
+        terms = _terms(values, self._centres, self._formula.order)
+        if self._present is None:
+            yield from terms
+            yield from [backend.zeros((1, 1)) + 1.0] * self._is_counted
+        else:
+            yield from (term * self._present[start:stop, :] for term in terms)
+            yield self._present[start:stop, :]
+
+    def _moments(self, totals: list[Array], n: Any) -> Moments:
+        """Read each term's totals, of ``n`` rows unless the rows are counted."""
+        backend = self._job.backend
+        if self._is_counted:
+            count = totals.pop()
+            n = backend.xp.where(count > self._formula.ddof, count, np.nan)
+        return Moments(backend, n, self._centres, totals)
 
     def _flat(self, values: Array) -> Array:
         return self._job.backend.xp.reshape(values.mT, (-1, values.shape[-2]))
 
     def replicates(self, start: int, stop: int) -> Array:
-        backend = self._job.backend
-        _, n_terms, width = self._table.shape
         with np.errstate(all="ignore"):
-            totals = self._resampled_totals(start, stop)
-            by_term = [totals[t * width : (t + 1) * width, :].mT for t in range(n_terms)]
-            moments = Moments(backend, self._n, self._centres, by_term)
-            if self._order == 2:
+            totals = side_by_side(self._resampled_totals(start, stop).mT, self._widths)
+            moments = self._moments(totals, self._plan.n)
+            if self._formula.order == 2:
                 moments = self._mend_cancellation(moments, start)
-            return self._flat(self._formula(moments))
+            return self._flat(self._formula.function(moments))
 
     def _mend_cancellation(self, moments: Moments, start: int) -> Moments:
-        """Redo, about their own means, the replicates that lie far from the centre."""
-        backend, xp = moments.backend, moments.backend.xp
+        """Redo, about one of their own rows, the replicates that lie far from the centre."""
+        backend, xp, k = moments.backend, moments.backend.xp, len(self._values)
         cancelled: Any = False
-        for i in range(len(self._values)):
-            cancelled = cancelled | (moments.scatter(i, i) < _CANCELLATION * moments.products(i, i))
+        for i in range(k):
+            cancelled = cancelled | (moments.scatter(i, i) < _CANCELLATION * moments.products(i))
         cancelled = xp.any(cancelled, axis=1)
         (places,) = xp.nonzero(cancelled)
         count = places.shape[0]
         if count == 0:
             return moments
 
-        cells = self._n * self._table.shape[2] * len(self._values)
+        cells = self._plan.n * self._widths[0] * k
         step = backend.batch_size(cells, 32 * cells)
         parts = [
             self._two_pass(start + places[first : min(first + step, count)])
@@ -158,39 +207,49 @@ class MomentEstimator(Estimator):
             xp.where(cancelled[:, None], xp.take(xp.concat(redone), rank, axis=0), fast)
             for fast, *redone in zip(moments.centres + moments.totals, *parts, strict=True)
         ]
-        k = len(self._values)
-        return Moments(backend, self._n, mended[:k], mended[k:])
+        return Moments(backend, moments.n, mended[:k], mended[k:])
 
     def _two_pass(self, replicates: Array) -> list[Array]:
         """Return these replicates' own centres, followed by their totals."""
-        xp = self._job.backend.xp
-        rows = xp.reshape(self._resampler.indices(replicates), (-1,))
-        shape = (replicates.shape[0], self._n, -1)
-        drawn = [xp.reshape(xp.take(values, rows, axis=0), shape) for values in self._values]
-        # Going by the first row makes the mean of equal values exact.
-        centres = [x[:, :1, :] + xp.mean(x - x[:, :1, :], axis=1, keepdims=True) for x in drawn]
-        totals = [xp.sum(term, axis=1) for term in _terms(drawn, centres, self._order)]
-        return [centre[:, 0, :] for centre in centres] + totals
+        backend, xp = self._job.backend, self._job.backend.xp
+        weights = self._plan.per_row(backend, self._draws.weights(replicates))[:, :, None]
+        weights = weights if self._present is None else weights * self._present
+        values = [as_float64(values, backend) for values in self._values]
+        # Going by a drawn row makes the scatter of equal values exactly zero.
+        heaviest = xp.argmax(weights, axis=1)
+        heaviest = xp.broadcast_to(heaviest, (replicates.shape[0], self._widths[0]))
+        centres = [xp.take_along_axis(x, heaviest, axis=0) for x in values]
+        terms = _terms(values, [centre[:, None, :] for centre in centres], 2)
+        return centres + [xp.sum(term * weights, axis=1) for term in terms]
 
     def jackknife(self, stream: int) -> Array:
-        backend, xp = self._job.backend, self._job.backend.xp
-        n, n_terms, width = self._table.shape
+        backend, xp, table = self._job.backend, self._job.backend.xp, self._table
         # Subtracting a term that dwarfs all others would wipe them out, so sum those apart.
-        bounds, rests = [], []
-        for place in range(n_terms):
-            term = self._table[:, place, :]
-            magnitude = xp.abs(term)
-            bounds.append(0.75 * backend.reduce(xp.sum, magnitude, 0))
-            rests.append(backend.reduce(xp.sum, xp.where(magnitude > bounds[-1], 0.0, term), 0))
+        bound = 0.75 * table.total(xp.abs)
+        rest = table.total(lambda block: xp.where(xp.abs(block) > bound, 0.0, block))
+        limits = [side_by_side(row, self._widths) for row in (self._total, bound, rest)]
 
         def leave_out(start: int, stop: int) -> Array:
-            terms = (self._table[start:stop, place, :] for place in range(n_terms))
+            terms = side_by_side(table.rows(start, stop), self._widths)
             totals = [
                 xp.where(xp.abs(term) > bound, rest, total - term)
-                for term, total, bound, rest in zip(terms, self._totals, bounds, rests, strict=True)
+                for term, total, bound, rest in zip(terms, *limits, strict=True)
             ]
             with np.errstate(all="ignore"):
-                return self._flat(self._formula(Moments(backend, n - 1, self._centres, totals)))
+                return self._flat(self._formula.function(self._moments(totals, table.n - 1)))
 
-        batch = backend.batch_size(n_terms * width, 16 * n_terms * width)
-        return self._job.runner.collect(leave_out, prod(self.shape), n, batch)
+        batch = backend.batch_size(table.n_terms, 16 * table.n_terms)
+        return self._job.runner.collect(leave_out, prod(self.shape), table.n, batch)
+
+    @cached_property
+    def _delta(self) -> DeltaMethod:
+        return DeltaMethod(self._table, self._widths, self._draws, self._job.runner)
+
+    def standard_errors(self, replicates: range | None) -> Array:
+        def formula(totals: list[Dual]) -> Dual:
+            n = totals.pop() if self._is_counted else self._plan.n
+            centres = [Dual(centre) for centre in self._centres]
+            return self._formula.function(Moments(self._job.backend, n, centres, totals))
+
+        with np.errstate(all="ignore"):
+            return self._flat(self._delta.errors(formula, replicates))

@@ -1,12 +1,13 @@
 """The resamples that `bootstrap` uses, for users to inspect or to reuse."""
 
-from collections.abc import Callable
 from typing import Any
 
-from .._backend import Array, choose_callback_backend, host
-from .._draws.philox import MAX_COUNT, key_from
-from .._draws.resampler import Resampler
+from .._backend import Array, choose_callback_backend, host, on_host
+from .._draws.philox import key_from
+from .._inputs.labels import row_codes
 from .._inputs.options import make_runner, whole_number
+from .samples import require_drawable
+from .schemes import Plan, checked_scheme
 
 
 def resample_indices(
@@ -14,6 +15,7 @@ def resample_indices(
     n_resamples: int,
     *,
     rng: Any,
+    scheme: Any = None,
     sample: int = 0,
     start: int = 0,
     device: str | None = None,
@@ -30,6 +32,8 @@ def resample_indices(
         Replicates to return.
     rng : seed or numpy.random.Generator
         As for `bootstrap`.
+    scheme : object from `gpuresample.schemes`, optional
+        One whose resamples all have n rows. Under ``Residual`` they are the residuals' rows.
     sample : int
         Which of several independent samples. Paired samples all use 0.
     start : int
@@ -49,8 +53,8 @@ def resample_indices(
     >>> np.allclose(x[rows].mean(axis=1), result.bootstrap_distribution)
     True
     """
-    options = (n, n_resamples, rng, sample, start, device, n_jobs, progress)
-    return _resamples(Resampler.indices, "int64", *options)
+    options = (n, n_resamples, rng, scheme, sample, start, device, n_jobs, progress)
+    return _resamples("int64", *options)
 
 
 def resample_weights(
@@ -58,13 +62,17 @@ def resample_weights(
     n_resamples: int,
     *,
     rng: Any,
+    scheme: Any = None,
     sample: int = 0,
     start: int = 0,
     device: str | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Array:
-    """Return how often each row occurs in each replicate of `resample_indices`.
+    """Return each row's weight in each replicate. The arguments are `resample_indices`'s.
+
+    It is the number of times that the row is drawn; under ``Bayesian`` a real number, and under
+    ``Wild`` the sign of the row's residual.
 
     Returns
     -------
@@ -75,21 +83,23 @@ def resample_weights(
     >>> gr.resample_weights(5, 2, rng=0).sum(axis=1)
     array([5., 5.])
     """
-    options = (n, n_resamples, rng, sample, start, device, n_jobs, progress)
-    return _resamples(Resampler.weights, "float64", *options)
+    options = (n, n_resamples, rng, scheme, sample, start, device, n_jobs, progress)
+    return _resamples("float64", *options)
 
 
-def require_drawable(count: int, what: str) -> None:
-    if count > MAX_COUNT:
-        raise ValueError(f"{what} must be at most {MAX_COUNT:,}, not {count:,}.")
+def _plan(scheme: Any, n: int) -> Plan:
+    scheme = checked_scheme(scheme)
+    labels = scheme._labels().items()
+    codes = {role: row_codes(on_host(values), name, n)[1] for role, (name, values) in labels}
+    return Plan.checked(scheme, n, codes)
 
 
 def _resamples(
-    draw: Callable[[Resampler, Array], Array],
     dtype: str,
     n: int,
     n_resamples: int,
     rng: Any,
+    scheme: Any,
     sample: int,
     start: int,
     device: str | None,
@@ -111,11 +121,24 @@ def _resamples(
         require_drawable(n, "`n`")
         require_drawable(sample, "`sample`")
         require_drawable(first + n_resamples, "`start` + `n_resamples`")
-        resampler = Resampler(backend, n, key_from(rng), sample)
+        plan = _plan(scheme, n)
+        draws, clusters = plan.draws(backend, key_from(rng), sample), plan.clusters
+        is_ragged = clusters is not None and clusters.sizes.min() < clusters.sizes.max()
+        if dtype == "int64" and (is_ragged or not draws.has_indices):
+            raise ValueError(
+                f"Resamples under {plan.scheme!r} are not lists of n rows. Use `resample_weights`."
+            )
         out = backend.empty((n_resamples, n), dtype)
 
         def store(start: int, stop: int) -> None:
-            out[start:stop, :] = draw(resampler, backend.arange(first + start, first + stop))
+            numbers = backend.arange(first + start, first + stop)
+            if dtype == "float64":
+                out[start:stop, :] = plan.per_row(backend, draws.weights(numbers))
+            elif clusters is None:
+                out[start:stop, :] = draws.indices(numbers)
+            else:
+                rows = clusters.rows_of(backend.to_host(draws.indices(numbers)).ravel())
+                out[start:stop, :] = backend.from_host(rows.reshape(-1, n))
 
         runner.run(store, n_resamples, backend.batch_size(n, 8 * n), label="resamples")
         return out

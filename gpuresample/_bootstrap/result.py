@@ -1,45 +1,24 @@
 """What `bootstrap` returns."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backend import Array, Backend, home_of, host, move
+from .._inputs.arrays import real_array
+from .._inputs.options import flag
 from .._runtime import Runner
 from .._text import Tabular
+from .evidence import Evidence
+from .inference import MaximumStatistic, pvalues
 from .intervals import IntervalRule, Summary, summarise
 
 
 class ConfidenceInterval(NamedTuple):
     low: Any
     high: Any
-
-
-class LazyAcceleration:
-    """BCa's acceleration, computed at most once. Until then it holds on to the data."""
-
-    def __init__(self, compute: Callable[[], np.ndarray]) -> None:
-        self._compute: Callable[[], np.ndarray] | None = compute
-        self._value: np.ndarray | None = None
-
-    def for_rule(self, rule: IntervalRule) -> np.ndarray | None:
-        if rule.method != "BCa":
-            return None
-        if (compute := self._compute) is not None:
-            self._value = compute()
-            self._compute = None
-        if self._value is None:
-            raise ValueError(
-                "BCa needs the data, which a pickled or copied result does not keep. Call "
-                "`bootstrap(data, statistic, n_resamples=0, bootstrap_result=result)`."
-            )
-        return self._value
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_compute": None, "_value": self._value}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +46,8 @@ class BootstrapResult(Tabular):
         What kind of interval it is.
     device
         Where the replicates were computed.
+    arms
+        With ``by``, the labels of A and of the baseline B; else None.
     """
 
     statistic: Any
@@ -80,9 +61,9 @@ class BootstrapResult(Tabular):
     confidence_level: float
     alternative: str
     device: str
+    arms: tuple[Any, Any] | None
     _labels: list[Any] | None = field(kw_only=True)
-    _acceleration: LazyAcceleration = field(kw_only=True)
-    _epsilon: float = field(kw_only=True)
+    _evidence: Evidence = field(kw_only=True)
 
     @property
     def n_resamples(self) -> int:
@@ -93,10 +74,14 @@ class BootstrapResult(Tabular):
         self,
         confidence_level: float | None = None,
         method: str | None = None,
+        simultaneous: bool = False,
         *,
         alternative: str | None = None,
     ) -> ConfidenceInterval:
         """Return another interval from the same replicates. What is None stays as in the run.
+
+        ``simultaneous`` intervals cover all outputs at once. They are the estimates plus and minus
+        a common multiple of their standard errors, whatever the method.
 
         Examples
         --------
@@ -104,28 +89,75 @@ class BootstrapResult(Tabular):
         >>> bool(result.interval(0.8, "percentile").low > result.interval(0.99, "percentile").low)
         True
         """
-        rule = IntervalRule.checked(
+        rule, home = self._rule(method, confidence_level, alternative), self._home
+        with home.activate():
+            if flag(simultaneous, "simultaneous"):
+                ends = self._maximum(rule).interval(rule.confidence_level)
+            else:
+                summary = summarise(self._replicates, self._evidence, rule, Runner(home))
+                warn_of(fallback_messages(summary))
+                ends = summary.low, summary.high
+        return ConfidenceInterval(*(deliver(end, self.statistic.shape, home) for end in ends))
+
+    def pvalue(
+        self,
+        null: Any = 0.0,
+        simultaneous: bool = False,
+        *,
+        method: str | None = None,
+        alternative: str | None = None,
+    ) -> Any:
+        """Return 1 minus the confidence level at which `interval` first reaches ``null``.
+
+        ``null`` is a number, or one per output. ``simultaneous`` p-values control the chance of
+        any false rejection among the outputs.
+
+        Examples
+        --------
+        >>> bool(gr.bootstrap([1, 2, 4, 3, 5, 2], "mean", rng=0).pvalue(null=1) < 0.01)
+        True
+        """
+        rule, home, shape = self._rule(method, None, alternative), self._home, self.statistic.shape
+        values = np.asarray(move(real_array(null, "`null`"), host), np.float64)
+        if values.shape not in ((), tuple(shape)) or not np.isfinite(values).all():
+            raise ValueError(f"`null` must be a finite number, or an array of shape {shape}.")
+        values = np.broadcast_to(values, shape).ravel()
+        with home.activate():
+            if flag(simultaneous, "simultaneous"):
+                chances = self._maximum(rule).pvalues(values)
+            else:
+                chances = pvalues(self._replicates, values, self._evidence, rule, Runner(home))
+        return deliver(chances, shape, home)
+
+    def _rule(self, method: Any, confidence_level: Any, alternative: Any) -> IntervalRule:
+        return IntervalRule.checked(
             self.method if method is None else method,
             self.confidence_level if confidence_level is None else confidence_level,
             self.alternative if alternative is None else alternative,
         )
-        home = home_of([self.bootstrap_distribution])
-        acceleration = self._acceleration.for_rule(rule)
-        with home.activate():
-            replicates = home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
-            summary = summarise(
-                replicates, _flat(self.statistic), acceleration, self._epsilon, rule, Runner(home)
-            )
-        warn_of(fallback_messages(summary))
-        shape = tuple(self.statistic.shape)
-        return ConfidenceInterval(*(deliver(x, shape, home) for x in (summary.low, summary.high)))
+
+    @property
+    def _home(self) -> Backend:
+        return home_of([self.bootstrap_distribution])
+
+    @property
+    def _replicates(self) -> Array:
+        return self._home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
+
+    def _maximum(self, rule: IntervalRule) -> MaximumStatistic:
+        deviation, runner = _flat(self.standard_error), Runner(self._home)
+        return MaximumStatistic(
+            self._replicates, deviation, self._evidence, rule.alternative, runner
+        )
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row per output, under the input's column names."""
         import pandas as pd
 
         shape = tuple(self.statistic.shape)
-        index = pd.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else self._labels
+        index: Any = self._labels
+        if len(shape) > 1:
+            index = pd.MultiIndex.from_tuples(self._labels or list(np.ndindex(shape)))
         return pd.DataFrame(self._table(), index=index)
 
     def _table(self) -> dict[str, np.ndarray]:
@@ -150,9 +182,10 @@ class BootstrapResult(Tabular):
 
     def _title(self) -> str:
         side = "" if self.alternative == "two-sided" else " one-sided"
+        arms = "" if self.arms is None else " for {!r} against {!r}".format(*self.arms)
         return (
-            f"BootstrapResult: {100 * self.confidence_level:g}%{side} {self.method} interval from "
-            f"{self.n_resamples:,} resamples on {self.device}"
+            f"BootstrapResult{arms}: {100 * self.confidence_level:g}%{side} {self.method} "
+            f"interval from {self.n_resamples:,} resamples on {self.device}"
         )
 
 
@@ -179,7 +212,9 @@ def fallback_messages(summary: Summary) -> list[str]:
     ]
 
 
-def degeneracy_messages(summary: Summary, estimate: np.ndarray, total: int) -> list[str]:
+def degeneracy_messages(
+    summary: Summary, estimate: np.ndarray, total: int, advice: str
+) -> list[str]:
     messages = []
     if (is_lost := ~np.isfinite(estimate)).any():
         messages.append(
@@ -191,6 +226,7 @@ def degeneracy_messages(summary: Summary, estimate: np.ndarray, total: int) -> l
         messages.append(
             f"{bound}{most:,} of {total:,} replicates ({most / total:.1%}) are undefined (NaN)"
             f"{_outputs(summary.n_undefined)}, and were left out. See `n_undefined`."
+            + f" {advice}".rstrip()
         )
     if summary.is_constant.any():
         messages.append(

@@ -2,26 +2,43 @@
 
 from collections.abc import ValuesView
 from dataclasses import dataclass
+from enum import Enum, auto
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._backend import home_of
-from .._inputs.arrays import real_array
-from .._inputs.frames import as_frame
-from .resamples import require_drawable
+from .._backend import Array, Backend, home_of, is_on_gpu, on_host
+from .._draws.philox import MAX_COUNT
+from .._inputs.arrays import as_float64, real_array
+from .._inputs.frames import as_frame, as_series, take_rows
+from .._inputs.labels import as_labels, is_missing
+
+
+class Reading(Enum):
+    """How a statistic takes its samples."""
+
+    #: As arrays of numbers that broadcast.
+    COLUMNS = auto()
+    #: The same, but a frame stays a frame.
+    FRAMES = auto()
+    #: As arrays of any shapes; a vector may hold labels.
+    TABLES = auto()
+    #: As they are.
+    ROWS = auto()
 
 
 @dataclass(frozen=True)
 class Sample:
-    """An array with observations on its first axis, or a frame that stays one."""
+    """Observations on the first axis of an array, or the rows of what stays as the user gave it."""
 
     values: Any
     #: How errors refer to it.
     name: str
-    is_frame: bool = False
+    is_whole: bool = False
     column_names: list[Any] | None = None
+    #: The frame that it came from.
+    frame: Any = None
 
     @property
     def n(self) -> int:
@@ -29,50 +46,128 @@ class Sample:
 
     @property
     def columns(self) -> tuple[int, ...]:
-        return () if self.is_frame else tuple(self.values.shape[1:])
+        return () if self.is_whole else tuple(self.values.shape[1:])
 
     @property
     def size(self) -> int:
         return prod(self.values.shape)
 
+    @property
+    def vector(self) -> Array:
+        if self.size != self.n:
+            raise ValueError(
+                f"{self.name} must hold one value per row, not have shape {self.values.shape}. "
+                "Pass one column, such as `probabilities[:, 1]`."
+            )
+        return home_of([self.values]).xp.reshape(self.values, (-1,))
 
-def read_samples(data: Any, axis: int, *, keep_frames: bool) -> list[Sample]:
+    def take(self, rows: np.ndarray) -> Any:
+        if hasattr(self.values, "to_native"):
+            return take_rows(self.values, rows)
+        return home_of([self.values]).take_rows(self.values, rows)
+
+
+def require_drawable(count: int, what: str) -> None:
+    if count > MAX_COUNT:
+        raise ValueError(f"{what} must be at most {MAX_COUNT:,}, not {count:,}.")
+
+
+def read_samples(
+    data: Any, axis: int, reading: Reading, label_columns: set[str], n_samples: int | None
+) -> list[Sample]:
     """Check the samples, and leave them on the devices where they lie."""
     parts = _split(data)
+    sources = {name: as_frame(part) for name, part in parts.items()}
+    keeps_frames = reading in (Reading.FRAMES, Reading.ROWS)
+    if not keeps_frames:
+        parts, sources = _data_columns(parts, sources, label_columns, n_samples)
     frames = {name: as_frame(part) for name, part in parts.items()}
-    names = [frame.columns for frame in frames.values() if frame is not None and not keep_frames]
+    names = [frame.columns for frame in frames.values() if frame is not None and not keeps_frames]
     if any(other != names[0] and set(other) == set(names[0]) for other in names):
         raise ValueError(
             "The frames in `data` have the same columns in different orders, and columns are "
             "matched by position. Reorder them alike."
         )
-    arrays = {
-        name: real_array(part, name)
-        for name, part in parts.items()
-        if frames[name] is None or not keep_frames
-    }
-    arrays = _aligned(arrays, axis) if arrays else {}
+    arrays = {}
+    if reading in (Reading.COLUMNS, Reading.FRAMES):
+        plain = [name for name in parts if frames[name] is None or not keeps_frames]
+        arrays = _aligned({name: real_array(parts[name], name) for name in plain}, axis)
 
     samples = []
     for name, frame in frames.items():
         if name in arrays:
             values = arrays[name]
-            by_column = frame is not None and values.shape[1:] == frame.shape[1:] and axis % 2 == 0
-            sample = Sample(values, name, column_names=frame.columns if by_column else None)
-        elif axis in (0, -2):
-            sample = Sample(frame, name, is_frame=True)
         else:
-            raise ValueError(f"`axis` must be 0 when `statistic` gets a data frame, not {axis}.")
-        if sample.n < 2:
+            values = (_table if reading is Reading.TABLES else _whole)(parts[name], name)
+            if axis not in (0, -len(values.shape)):
+                raise ValueError(f"`axis` must be 0 when `statistic` gets whole rows, not {axis}.")
+        is_whole = keeps_frames and name not in arrays
+        is_named = frame is not None and values.shape[1:] == frame.shape[1:] and axis % 2 == 0
+        column_names = frame.columns if is_named and not is_whole else None
+        sample = Sample(values, name, is_whole, column_names, sources[name])
+        if not values.shape or sample.n < 2:
             raise ValueError(
-                f"{name} has {sample.n} observation(s) along axis {axis}; the bootstrap needs two "
-                "or more. Check the data and `axis`."
+                f"{name} has {prod(values.shape[:1])} observation(s) along axis {axis}; the "
+                "bootstrap needs two or more. Check the data and `axis`."
             )
         if sample.size == 0:
             raise ValueError(f"{name} has no columns. Pass at least one.")
         require_drawable(sample.n, f"The length of {name}")
         samples.append(sample)
     return samples
+
+
+def _data_columns(
+    parts: dict[str, Any], frames: dict[str, Any], label_columns: set[str], n_samples: int | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Drop the columns that serve as labels. A lone frame's two columns may be two samples."""
+    kept = dict(parts)
+    for name, frame in frames.items():
+        if frame is None:
+            continue
+        names = [column for column in frame.columns if column not in label_columns]
+        for pair in (names, frame.columns) if len(parts) == 1 and n_samples == 2 else ():
+            if len(pair) == 2:
+                split = {f"Column {c!r} of {name}": frame.get_column(c).to_native() for c in pair}
+                return split, dict.fromkeys(split, frame)
+        if not names:
+            raise ValueError(f"{name} has no columns but the labels. Pass at least one.")
+        if len(names) < len(frame.columns):
+            kept[name] = frame.drop(label_columns & set(frame.columns)).to_native()
+    return kept, frames
+
+
+def _table(part: Any, name: str) -> Any:
+    if not is_on_gpu(part) and np.ndim(part) == 1:
+        labels = as_labels(part)
+        if labels.dtype.kind in "SUO" and any(isinstance(x, str | bytes) for x in labels):
+            return labels
+    return real_array(part, name)
+
+
+def _whole(part: Any, name: str) -> Any:
+    if (wrapped := as_frame(part)) is not None or (wrapped := as_series(part)) is not None:
+        return wrapped
+    if hasattr(part, "tocsr"):
+        return part.tocsr()
+    return part if is_on_gpu(part) else as_labels(part)
+
+
+def missing_cells(sample: Sample) -> np.ndarray:
+    """Return (rows, columns) flags on the host."""
+    values = np.asarray(on_host(sample.values))
+    return is_missing(values.ravel() if values.dtype.kind == "O" else values).reshape(sample.n, -1)
+
+
+def present_cells(samples: list[Sample], backend: Backend) -> Array | None:
+    """Return (rows, columns) flags, or None if there is no gap. All samples have the same gaps."""
+    xp, sample = backend.xp, samples[0]
+    present = ~xp.isnan(xp.reshape(as_float64(sample.values, backend), (sample.n, -1)))
+    counts = backend.to_host(xp.count_nonzero(present, axis=0))
+    if counts.min() < 2:
+        column = (sample.column_names or range(len(counts)))[counts.argmin()]
+        raise ValueError(f"Column {column!r} of {sample.name} has fewer than two values. Drop it.")
+    return None if counts.min() == sample.n else present
 
 
 def _split(data: Any) -> dict[str, Any]:
@@ -93,6 +188,8 @@ def _aligned(arrays: dict[str, Any], axis: int) -> dict[str, Any]:
     for name, array in arrays.items():
         if array.ndim == 0:
             raise ValueError(f"{name} is a single number. Pass an array of observations.")
+    if not arrays:
+        return arrays
     ndim = max(array.ndim for array in arrays.values())
     if not -ndim <= axis < ndim:
         raise ValueError(f"`axis` is {axis}, but `data` has only {ndim} dimension(s).")

@@ -4,27 +4,43 @@ from collections.abc import Callable
 from typing import Any
 
 from .._inputs.options import flag, one_of
-from . import builtins
+from . import builtins, scores
 from .callables import CallableStatistic
 from .difference import Difference
 from .estimator import Statistic
+from .least_squares import ols
+from .logistic import logistic
+from .order_statistics import median
 
 _REDUCTIONS: dict[str, Callable[[], Statistic]] = {
     "mean": builtins.mean,
     "sum": builtins.sum,
     "var": builtins.var,
     "std": builtins.std,
+    "median": median,
 }
 _BY_NAME: dict[str, Callable[[], Statistic]] = {
     **_REDUCTIONS,
     "ratio": builtins.ratio,
     "covariance": builtins.covariance,
     "correlation": builtins.correlation,
+    "roc_auc": scores.roc_auc,
+    "average_precision": scores.average_precision,
+    "accuracy": scores.accuracy,
+    "precision": scores.precision,
+    "recall": scores.recall,
+    "f1": scores.f1,
+    "log_loss": scores.log_loss,
+    "mse": scores.mse,
+    "mae": scores.mae,
+    "r2": scores.r2,
+    "ols": ols,
+    "logistic": logistic,
 }
 
 
 def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
-    if isinstance(statistic, Difference) and isinstance(statistic.statistic, CallableStatistic):
+    if isinstance(statistic, Difference) and type(statistic.statistic) is CallableStatistic:
         return Difference(resolve(statistic.statistic.function, vectorized), statistic.relative)
     if isinstance(statistic, Statistic):
         return statistic
@@ -47,7 +63,8 @@ def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
 def difference(stat: Any, relative: bool = False) -> Statistic:
     """``A - B`` or ``(A - B) / B``: a statistic of the first arm against that of the second.
 
-    ``data`` holds A's samples and then B's. The samples of one arm are paired. Whether the two
+    ``data`` holds A's samples and then B's, or one set that ``by`` splits. The samples of one
+    arm are paired. Whether the two
     arms are is the ``paired`` argument of `bootstrap`, which must be given if they are equally
     long.
 

@@ -1,14 +1,18 @@
-"""Column totals of a table over resampled rows: the fused route and the weights route."""
+"""Column totals of a table over resampled units, by the quickest route for the draws."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array
 from .._backend.kernel import Kernel, prefetch, u64
+from .._draws.base import Draws
+from .._draws.blocks import Blocks
+from .._draws.multipliers import PoissonCounts
 from .._draws.philox import draw_tile, drawn_row
 from .._draws.resampler import Resampler
+from .table import Table
 
 # A multiply-add in a matrix product, as a share of the cost of a draw.
 _PRODUCT_COST = 0.01
@@ -16,6 +20,8 @@ _PRODUCT_COST = 0.01
 _FUSED_TERMS = 5
 # A larger table misses the caches, and its rows are worth asking for ahead.
 _CACHED_CELLS = 1 << 20
+# Replicates that share one pass over streamed rows.
+_STREAMED_BATCH = 128
 
 
 def _sum_block(scratch: Array, tile: int, block: int, table: Array, n_terms: int, term: int) -> Any:
@@ -100,37 +106,61 @@ def _add_slices(
 _ADD_SLICES = Kernel(_add_slices, solo=True)
 
 
-class ResampledTotals:
-    """Sums the columns of an (n, terms) table over each resample."""
+def weights_batch(table: Table) -> int:
+    """Return how many replicates' weights to multiply the table by at once."""
+    n, n_terms = table.n, table.n_terms
+    # Callers make a few more arrays of the size of the totals.
+    n_bytes = 8 * (n + 4 * n_terms)
+    if n_terms <= _FUSED_TERMS:
+        return table.backend.batch_size(n, n_bytes / 2)
+    # A product reads the whole table, which only a large batch repays.
+    cost = n * min(1 + n_terms * _PRODUCT_COST, 4) / 4
+    return table.backend.batch_size(cost, n_bytes, large=True)
 
-    def __init__(self, table: Array, resampler: Resampler) -> None:
-        self._table, self._resampler = table, resampler
-        self._backend = backend = resampler.backend
-        n, n_terms = table.shape
+
+class ResampledTotals:
+    """Gives the (terms, stop - start) sums of a table over resamples ``start .. stop - 1``."""
+
+    def __init__(self, table: Table, draws: Draws) -> None:
+        self._table, self._draws = table, draws
+        self._backend = backend = draws.backend
+        n, n_terms = table.n, table.n_terms
+        is_narrow = n_terms <= _FUSED_TERMS and table.values is not None
         self._n_slices = -(-n // backend.tuning.solo_rows)
-        self._is_fused = n_terms <= _FUSED_TERMS
-        # Callers make a few more arrays of the size of the totals.
+        self._is_fused = is_narrow and isinstance(draws, Resampler)
+        self._running_sums = None
         if self._is_fused:
             self.batch = backend.batch_size(n, 8 * n_terms * (self._n_slices + 3))
+        elif is_narrow and isinstance(draws, Blocks):
+            self._running_sums = draws.running_sums(table.values)
+            self.batch = backend.batch_size(8 * draws.n_blocks, 12 * draws.n_blocks)
+        elif isinstance(draws, PoissonCounts):
+            self.batch = max(weights_batch(table), _STREAMED_BATCH)
         else:
-            # A product reads the whole table, which only a large batch repays.
-            cost = n * min(1 + n_terms * _PRODUCT_COST, 4) / 4
-            self.batch = backend.batch_size(cost, 8 * (n + 4 * n_terms), large=True)
+            self.batch = weights_batch(table)
 
     def __call__(self, start: int, stop: int) -> Array:
-        """Return the (terms, stop - start) totals of these replicates."""
-        backend, count = self._backend, stop - start
-        if not self._is_fused:
-            return self._table.mT @ self._resampler.weights(backend.arange(start, stop)).mT
-        n_terms = self._table.shape[1]
+        backend, table, draws = self._backend, self._table, self._draws
+        if self._is_fused and isinstance(draws, Resampler):
+            return self._fused(draws, start, stop - start)
+        replicates = backend.arange(start, stop)
+        if self._running_sums is not None and isinstance(draws, Blocks):
+            return draws.totals(self._running_sums, replicates)
+        if isinstance(draws, PoissonCounts):
+            step = max(256, backend.batch_size(self.batch, 4 * (self.batch + table.n_terms)))
+            return table.streamed(partial(draws.weights, replicates), step)
+        return table.weighted(draws.weights(replicates))
+
+    def _fused(self, draws: Resampler, start: int, count: int) -> Array:
+        backend, n_terms = self._backend, self._table.n_terms
         slices = backend.empty((n_terms, self._n_slices, count))
         backend.launch(
             _fused_kernel(backend.tuning.solo_tile, n_terms),
             self._n_slices * count,
             start,
             backend.tuning.solo_rows,
-            *self._resampler.kernel_arguments,
-            backend.xp.reshape(self._table, (-1,)),
+            *draws.kernel_arguments,
+            backend.xp.reshape(self._table.values, (-1,)),
             slices,
         )
         if self._n_slices == 1:

@@ -196,7 +196,10 @@ class LogisticRoute(LinearModelRoute):
             path, row_cells = self._shared_path, np.full(self.folds.n, len(folds))
             for cell, test in enumerate(tests):
                 row_cells[as_index(test)] = cell
-            path.likelihood.row_cells = self.backend.from_host(row_cells)
+            backend, left_out_by = self.backend, self.backend.from_host(row_cells)
+            path.likelihood.cell_weights = lambda cells, rows: backend.to_float64(
+                backend.take_rows(left_out_by, rows) != cells[:, None]
+            )
             shares = counts[cells].sum(axis=1) / self._all_class_counts.sum()
             coefficients, converged = path.solve(
                 _with_intercept(products.penalty[cells], design), cells, shares

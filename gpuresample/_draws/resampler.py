@@ -1,19 +1,19 @@
 """One sample's resamples, as row indices or as counts per row."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend
+from .._backend import Array
 from .._backend.kernel import Kernel, atomic_add, u64
+from .base import SPAN, Draws
 from .philox import draw_tile, drawn_row, rejection_limit
 
 # Philox blocks of one work item.
-TILE = 256
+TILE = SPAN // 4
 
 
-def _draw_item(
+def draw_item(
     item: int,
     lane: int,
     width: int,
@@ -50,7 +50,7 @@ def _write_indices(
     limit: Any,
     indices: Array,
 ) -> None:
-    place, start, length = _draw_item(
+    place, start, length = draw_item(
         item, lane, width, scratch, replicates, size, stream, key, n, limit
     )
     row = indices[place]
@@ -73,7 +73,7 @@ def _gather_rows(
     values: Array,
     gathered: Array,
 ) -> None:
-    place, start, length = _draw_item(
+    place, start, length = draw_item(
         item, lane, width, scratch, replicates, size, stream, key, n, limit
     )
     for column in range(values.shape[0]):
@@ -97,7 +97,7 @@ def _count_rows(
     limit: Any,
     counts: Array,
 ) -> None:
-    place, _, length = _draw_item(
+    place, _, length = draw_item(
         item, lane, width, scratch, replicates, size, stream, key, n, limit
     )
     row = counts[place]
@@ -112,26 +112,20 @@ _GATHER_ROWS = Kernel(_gather_rows, 4 * TILE, np.uint64)
 _COUNT_ROWS = Kernel(_count_rows, 4 * TILE, np.uint64)
 
 
-@dataclass(frozen=True)
-class Resampler:
-    """Draws ``n`` of ``n`` rows with replacement. Independent samples use different streams."""
-
-    backend: Backend
-    n: int
-    key: np.uint64
-    stream: int
+class Resampler(Draws):
+    """Draws units independently, with replacement."""
 
     def indices(self, replicates: Array, size: int | None = None) -> Array:
         """Return the (len(replicates), size or n) rows of the replicates with these numbers."""
         out = self.backend.empty((replicates.shape[0], size or self.n), "int64")
         return self._fill(_WRITE_INDICES, replicates, out, size=size)
 
-    def gather(self, values: Array, replicates: Array) -> Array:
-        """Resample (..., n) values into (..., len(replicates), n), never storing the indices."""
+    def gather(self, values: Array, replicates: Array, size: int | None = None) -> Array:
+        """Resample (..., n) values into (..., len(replicates), size or n), storing no indices."""
         xp, columns = self.backend.xp, self.backend.xp.reshape(values, (-1, self.n))
-        shape = (replicates.shape[0], self.n)
+        shape = (replicates.shape[0], size or self.n)
         out = xp.empty((columns.shape[0], *shape), dtype=values.dtype, device=self.backend.device)
-        self._fill(_GATHER_ROWS, replicates, columns, out)
+        self._fill(_GATHER_ROWS, replicates, columns, out, size=size)
         return xp.reshape(out, (*values.shape[:-1], *shape))
 
     def weights(self, replicates: Array, size: int | None = None) -> Array:
@@ -148,7 +142,5 @@ class Resampler:
         self, kernel: Kernel, replicates: Array, *arrays: Array, size: int | None = None
     ) -> Array:
         size = size or self.n
-        n_items = replicates.shape[0] * -(-size // (4 * TILE))
-        arguments = (replicates, size, *self.kernel_arguments, *arrays)
-        self.backend.launch(kernel, n_items, *arguments, lanes=-(-size // 4))
+        self._launch(kernel, replicates, size, replicates, size, *self.kernel_arguments, *arrays)
         return arrays[-1]

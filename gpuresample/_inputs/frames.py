@@ -40,8 +40,23 @@ def frame_values(frame: Any, name: str) -> np.ndarray:
     return np.asarray(frame.to_native())
 
 
-def take_rows(frame: Any, rows: np.ndarray) -> Any:
-    """Return the user's kind of frame with these rows, the same dtypes and a fresh index."""
+def as_series(value: Any) -> Any:
+    """Return a narwhals series around a pandas or polars one, and None for anything else."""
+    if type(value).__name__ != "Series":
+        return None
     import narwhals
 
-    return narwhals.maybe_reset_index(frame[rows]).to_native()
+    return narwhals.from_native(value, series_only=True)
+
+
+def take_rows(frame: Any, rows: np.ndarray) -> Any:
+    """Return these rows of a narwhals frame or series, with the same dtypes and a fresh index."""
+    import narwhals
+
+    return narwhals.maybe_reset_index(frame[rows])
+
+
+def with_column(frame: Any, name: str, values: np.ndarray) -> Any:
+    import narwhals
+
+    return frame.with_columns(narwhals.new_series(name, values, backend=frame.implementation))

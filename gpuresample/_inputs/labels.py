@@ -22,15 +22,20 @@ def as_labels(labels: Any) -> np.ndarray:
 
 def encode(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct labels, and each row's place among them."""
+    codes = None
+    if hasattr(labels, "factorize") and labels.dtype.kind == "O":  # pandas hashes them faster
+        codes, labels = labels.factorize(use_na_sentinel=False)
     array = as_labels(labels)
     if array.ndim != 1:
         raise ValueError(f"{name} must hold one label per row, not have shape {array.shape}.")
-    if array.dtype.kind == "O":  # hashing is much faster than sorting Python objects
+    if array.dtype.kind in "biu" and codes is None and (dense := _encode_dense(array)):
+        return dense
+    if (
+        array.dtype.kind == "O" and codes is None
+    ):  # hashing is much faster than sorting Python objects
         places: dict[Any, int] = {}
         codes = np.array([places.setdefault(label, len(places)) for label in array.tolist()])
         array = np.fromiter(places, object, len(places))
-    else:
-        codes = None
     if is_missing(array).any():
         raise ValueError(f"{name} contains NaN or missing labels. Drop those rows.")
     try:
@@ -40,6 +45,32 @@ def encode(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
             f"{name} has labels that cannot be sorted. Make them all strings or all numbers."
         ) from error
     return distinct, ranks if codes is None else ranks[codes]
+
+
+def _encode_dense(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Encode integers of a narrow range with no sort."""
+    low, high = (int(array.min()), int(array.max())) if len(array) else (0, 0)
+    if high - low > len(array) or high >= 2**63:
+        return None
+    offsets = np.subtract(array, low, dtype=np.int64, casting="unsafe")
+    occurs = np.zeros(high - low + 1, bool)
+    occurs[offsets] = True
+    distinct = (np.flatnonzero(occurs) + low).astype(array.dtype)
+    return distinct, offsets if occurs.all() else (np.cumsum(occurs) - 1)[offsets]
+
+
+def row_codes(labels: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """`encode` one label for each of ``n`` rows."""
+    distinct, codes = encode(labels, name)
+    if len(codes) != n:
+        raise ValueError(f"{name} has {len(codes):,} labels for {n:,} rows. Give one per row.")
+    return distinct, codes
+
+
+def category_order(labels: Any) -> list[Any] | None:
+    """Return the levels of a pandas categorical or a polars enum, in their own order."""
+    dtype: Any = getattr(labels, "dtype", None)
+    return list(dtype.categories) if type(dtype).__name__ in ("CategoricalDtype", "Enum") else None
 
 
 def encode_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,12 @@ def fraction(value: Any, name: str) -> float:
     return float(value)
 
 
+def positive(value: Any, name: str) -> float:
+    if not (_is_number(value) and value > 0):
+        raise ValueError(f"`{name}` must be a positive number, not {value!r}.")
+    return float(value)
+
+
 def flag(value: Any, name: str) -> bool:
     if not (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
         raise ValueError(f"`{name}` must be True or False, not {value!r}.")

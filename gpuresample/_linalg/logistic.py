@@ -18,10 +18,10 @@ _MAX_QUASI_NEWTON_STEPS = 40
 
 @dataclass(frozen=True)
 class Problems:
-    """Fits that differ in their penalty, and in the cell of rows that they leave out."""
+    """Fits that differ in their penalty, and in the cell that decides their rows' weights."""
 
     penalties: np.ndarray  # (problems, inputs), on each squared coefficient
-    cells: np.ndarray  # (problems,); -1 leaves nothing out
+    cells: np.ndarray  # (problems,); all -1 for the design's own weights
 
     def __getitem__(self, which: Any) -> "Problems":
         return Problems(self.penalties[which], self.cells[which])
@@ -48,8 +48,8 @@ class Likelihood:
         self.unit_weight = 1.0
         if design.weights is not None:
             self.unit_weight = float(self._xp.mean(self._backend.take_rows(design.weights, rows)))
-        #: Each row's cell, (n,) on the device; needed only if problems leave rows out.
-        self.row_cells: Array | None = None
+        #: Given problems' cells on the device and some rows, their (problems, rows) weights.
+        self.cell_weights: Any = None
 
     def coefficients(self, parameters: np.ndarray) -> np.ndarray:
         """Return (problems, logits, inputs)."""
@@ -74,8 +74,8 @@ class Likelihood:
         coefficients = self.coefficients(parameters)
         count, n_logits, n_inputs = coefficients.shape
         negated = backend.from_host(-coefficients.reshape(-1, n_inputs))
-        cells = backend.from_host(problems.cells[:, None, None])
-        leaves_out = (problems.cells >= 0).any()
+        cells = backend.from_host(problems.cells)
+        has_cells = (problems.cells >= 0).any()
         directions, contrasts = map(backend.from_host, (self._directions, self._contrasts))
 
         def block_sums(rows: Rows) -> list[Array]:
@@ -83,10 +83,9 @@ class Likelihood:
             costs = xp.reshape(negated @ block.mT, (count, n_logits, -1))  # minus the logits
             observed = xp.astype(backend.take_rows(self._codes, rows) == self._classes, xp.float64)
             weights = None if design.weights is None else backend.take_rows(design.weights, rows).mT
-            if leaves_out:
-                is_kept = backend.take_rows(self.row_cells, rows) != cells
-                is_kept = xp.astype(is_kept, xp.float64)
-                weights = is_kept if weights is None else weights * is_kept
+            if has_cells:
+                own = self.cell_weights(cells, rows)[:, None, :]
+                weights = own if weights is None else weights * own
             chances, losses = self._link(costs, observed, with_losses=second_order)
             residuals = chances - observed
             if weights is not None:

@@ -29,7 +29,7 @@ class _CancelledError(Exception):
 
 def checkpoint() -> None:
     """Abandon a long batch if its run has been interrupted, or has failed on another thread."""
-    if _current.get().is_cancelled:
+    if (batches := _current.get(None)) and batches.is_cancelled:
         raise _CancelledError
 
 

@@ -24,6 +24,10 @@ def run_every_feature():
     x = np.random.default_rng(0).normal(size=300)
     gr.bootstrap(x, "mean", n_resamples=20)
     gr.bootstrap(x, lambda x: x[0], n_resamples=20, method="basic", device="cuda")
+    for statistic in ("median", gr.stats.trimmed_mean(0.1), "mean"):
+        gr.bootstrap(x, statistic, n_resamples=20, scheme=gr.schemes.MovingBlock(3))
+    gr.bootstrap((x > 0, x[::-1]), "roc_auc", n_resamples=20, scheme=gr.schemes.Stratified(x > 0))
+    gr.bootstrap(x, "mean", n_resamples=20, scheme=gr.schemes.Poisson())
     gr.cross_val_score(KNeighborsRegressor(), x[:, None], x)
     gr.RandomForestRegressor(2, max_depth=5).fit(x[:, None], x).predict(x[:, None])
     gr.RandomForestRegressor(1).fit(x[:9, None], x[:9]).apply(x[:9, None])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import DegenerateDataWarning
 
 import gpuresample as gr
-from gpuresample._bootstrap.builtins import MomentEstimator
+from gpuresample._bootstrap.moments import MomentEstimator
 
 
 def centred(x):
@@ -98,7 +98,7 @@ def test_the_jackknife_from_totals_equals_leaving_rows_out(device, name):
     influence = np.mean(rest, axis=0) - rest
     expected = (influence**3).sum(axis=0) / (6 * (influence**2).sum(axis=0) ** 1.5)
     result = gr.bootstrap(tuple(samples), statistic, n_resamples=200, rng=0, device=device)
-    assert_allclose(result._acceleration._value, expected, 1e-6)
+    assert_allclose(result._evidence.acceleration.get(), expected, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["mean", "std", "correlation"])

@@ -107,7 +107,9 @@ def test_a_long_jackknife_deletes_groups(device):
     result = gr.bootstrap(x, total, n_resamples=300, rng=0, device=device)
     assert 250 < sum(length < len(x) for length in lengths) <= 300
     d = x - x.mean()
-    assert_allclose(result._acceleration._value, (d**3).sum() / 6 / (d**2).sum() ** 1.5, atol=0.005)
+    assert_allclose(
+        result._evidence.acceleration.get(), (d**3).sum() / 6 / (d**2).sum() ** 1.5, atol=0.005
+    )
 
 
 @pytest.mark.parametrize("statistic", ["mean", mean])
@@ -117,7 +119,7 @@ def test_the_acceleration_of_600_rows_does_not_depend_on_b(device, statistic):
         gr.bootstrap(x, statistic, n_resamples=b, rng=b, device=device) for b in (200, 700)
     )
     assert np.isfinite(few.confidence_interval).all()
-    assert few._acceleration._value == many._acceleration._value
+    assert few._evidence.acceleration.get() == many._evidence.acceleration.get()
 
 
 def test_callables_get_threads_only_on_request():

@@ -1,0 +1,87 @@
+"""The user's own function of the data and of each resample's weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, move
+from .._inputs.arrays import real_array
+from .callables import forgiving, returned_array
+from .estimator import Estimator, Job, Statistic, WeightsEstimator
+from .samples import Reading, Sample
+
+
+@dataclass(repr=False)
+class _Weighted(Statistic):
+    function: Callable[..., Any]
+    label = "weighted(f)"
+    reading = Reading.TABLES
+    is_callable = True
+
+    def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
+        return _WeightedEstimator(self.function, samples, streams[0], job)
+
+
+class _WeightedEstimator(WeightsEstimator):
+    def __init__(
+        self, function: Callable[..., Any], samples: list[Sample], stream: int, job: Job
+    ) -> None:
+        super().__init__(stream, job)
+        backend, xp = job.backend, job.backend.xp
+        self._function = function
+        self._values = [
+            xp.asarray(move(real_array(sample.values, sample.name), backend), copy=True)
+            for sample in samples
+        ]
+        estimate = self._call(self._plan.per_row(backend, self._weights(None)))
+        self.shape, self.estimate = tuple(estimate.shape[:-1]), xp.reshape(estimate, (-1, 1))
+        cells = sum(sample.size for sample in samples)
+        self.batch = job.batch or backend.batch_size(cells, 8 * self._plan.n, large=True)
+
+    def _call(self, weights: Array) -> Array:
+        """Return (outputs..., count)."""
+        value = self._function(*self._values, weights)
+        array, count = returned_array(value, self._backend, "`f`"), weights.shape[0]
+        axis = 1 if isinstance(value, tuple) else 0
+        if array.ndim <= axis or array.shape[axis] != count:
+            raise ValueError(
+                f"`f` got weights of shape {tuple(weights.shape)} and returned shape "
+                f"{tuple(array.shape)}. It must return a value, or a row, for each row of weights."
+            )
+        return self._backend.xp.moveaxis(array, axis, -1)
+
+    def _evaluate(self, weights: Array) -> Array:
+        xp, weights = self._backend.xp, self._plan.per_row(self._backend, weights)
+        is_empty = xp.all(weights == 0, axis=1) if self._plan.can_be_empty else None
+
+        def compute(start: int, stop: int) -> Array:
+            return xp.reshape(self._call(weights[start:stop, :]), (-1, stop - start))
+
+        values = forgiving(compute, 0, weights.shape[0], self, self._job)
+        return values if is_empty is None else xp.where(is_empty, np.nan, values)
+
+    def jackknife(self, stream: int, *, serial: bool = True) -> Array:
+        return super().jackknife(stream, serial=serial)
+
+
+def weighted(f: Callable[..., Any]) -> Statistic:
+    """Any function of paired samples and their weights. It works under every weighted scheme.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(*samples, weights)``, with weights of shape (batch, n). It returns shape (batch, ...),
+        or several values as a tuple, and must not change the samples.
+
+    Examples
+    --------
+    >>> geometric = gr.stats.weighted(lambda x, w: np.exp(w @ np.log(x) / w.sum(axis=1)))
+    >>> result = gr.bootstrap([1, 2, 8, 16], geometric, scheme=gr.schemes.Bayesian())
+    >>> float(result.statistic.round(9))
+    4.0
+    """
+    if not callable(f):
+        raise TypeError(f"`f` must be a function of `(*samples, weights)`, not {f!r}.")
+    return _Weighted(f)

@@ -1,0 +1,64 @@
+"""What every way of drawing offers: weights and, for most, indices."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._backend import Array, Backend
+from .._backend.kernel import Kernel, atomic_add, u64
+
+#: Positions that one work item handles.
+SPAN = 1024
+
+
+def _count_indices(
+    item: int, lane: int, width: int, scratch: Array, indices: Array, counts: Array
+) -> None:
+    n_spans = (indices.shape[1] + SPAN - 1) // SPAN
+    place = item // n_spans
+    start = (item - place * n_spans) * SPAN
+    drawn = indices[place]
+    row = counts[place]
+    for position in range(start + lane, min(start + SPAN, drawn.shape[0]), width):
+        atomic_add(row, u64(drawn[u64(position)]), 1.0)
+
+
+_COUNT_INDICES = Kernel(_count_indices)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Resamples of ``n`` units, by replicate number. Independent samples use different streams."""
+
+    backend: Backend
+    n: int
+    key: np.uint64
+    stream: int
+
+    #: Whether a resample is a list of ``n`` units.
+    has_indices: ClassVar[bool] = True
+
+    def indices(self, replicates: Array) -> Array:
+        """Return the (len(replicates), n) units of the replicates with these numbers."""
+        raise NotImplementedError
+
+    def weights(self, replicates: Array) -> Array:
+        """Return each unit's weight, as (len(replicates), n) floats."""
+        counts = self.backend.zeros((replicates.shape[0], self.n))
+        self._launch(_COUNT_INDICES, replicates, self.n, self.indices(replicates), counts)
+        return counts
+
+    def gather(self, values: Array, replicates: Array) -> Array:
+        """Resample (..., n) values into (..., len(replicates), n)."""
+        xp = self.backend.xp
+        flat = xp.take(values, xp.reshape(self.indices(replicates), (-1,)), axis=-1)
+        return xp.reshape(flat, (*values.shape[:-1], replicates.shape[0], self.n))
+
+    def other_key(self, purpose: int) -> np.uint64:
+        """Return a key for draws that are independent of these."""
+        return np.uint64((int(self.key) + purpose * 0x9E3779B97F4A7C15) % 2**64)
+
+    def _launch(self, kernel: Kernel, replicates: Array, size: int, *arguments: Any) -> None:
+        n_items = replicates.shape[0] * -(-size // SPAN)
+        self.backend.launch(kernel, n_items, *arguments, lanes=-(-size // 4))

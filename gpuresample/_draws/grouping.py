@@ -1,0 +1,72 @@
+"""Rows that belong together, as clusters or as strata."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._backend import Array, Backend
+from .._backend.kernel import Kernel, u64
+
+
+def _add_to_groups(
+    item: int, lane: int, width: int, scratch: Array, codes: Array, terms: Array, sums: Array
+) -> None:
+    """Each slice of the rows has sums of its own, since atomics would add in any order."""
+    part = item // terms.shape[1]
+    column = item - part * terms.shape[1]
+    own = sums[part]
+    for row in range(part, codes.shape[0], sums.shape[0]):
+        own[u64(codes[u64(row)]), u64(column)] += terms[u64(row), u64(column)]
+
+
+_ADD_TO_GROUPS = Kernel(_add_to_groups, solo=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    #: Each row's group, on the host. Every code below ``count`` occurs.
+    codes: np.ndarray
+    count: int
+
+    @classmethod
+    def by_first_row(cls, codes: np.ndarray) -> "Grouping":
+        """Number the groups as they appear, so that renaming them changes no draw."""
+        n = len(codes)
+        first_rows = np.full(codes.max() + 1, n)
+        np.minimum.at(first_rows, codes, np.arange(n))
+        numbers = np.empty_like(first_rows)
+        numbers[np.argsort(first_rows)] = np.arange(len(numbers))
+        return cls(numbers[codes], int(np.count_nonzero(first_rows < n)))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=self.count)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each group's first place in `members`."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """The rows, group by group."""
+        return np.argsort(self.codes, kind="stable")
+
+    def rows_of(self, groups: np.ndarray) -> np.ndarray:
+        """Return the rows of these groups, one group after another."""
+        sizes = self.sizes[groups]
+        shifts = self.starts[groups] - (np.cumsum(sizes) - sizes)
+        return self.members[np.repeat(shifts, sizes) + np.arange(sizes.sum())]
+
+    def sums(self, backend: Backend, n_terms: int, terms: Callable[[int, int], Array]) -> Array:
+        """Return (groups, terms) sums of ``terms(start, stop)``, which gives a block of rows."""
+        n, step = len(self.codes), backend.batch_size(n_terms, 16 * n_terms)
+        n_slices = max(1, min(min(n, step) // self.count, backend.tuning.solo_teams // n_terms))
+        sums = backend.zeros((n_slices, self.count, n_terms))
+        for start in range(0, n, step):
+            stop = min(start + step, n)
+            codes = backend.from_host(self.codes[start:stop])
+            backend.launch(_ADD_TO_GROUPS, n_slices * n_terms, codes, terms(start, stop), sums)
+        return sums[0, ...] if n_slices == 1 else backend.xp.sum(sums, axis=0)

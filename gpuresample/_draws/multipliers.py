@@ -1,0 +1,96 @@
+"""Draws that give each unit a random weight, and no list of units."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array
+from .._backend.kernel import Kernel, f64, i64, u64
+from .base import SPAN, Draws
+from .philox import draw_tile
+from .resampler import TILE, Resampler
+
+_RESOLUTION = 1 << 31
+# The 32-bit words from which a Poisson(1) count exceeds 0, 1, 2 and so on.
+_POISSON_STEPS = np.cumsum([2**32 / math.e / math.factorial(k) for k in range(12)]).astype(np.int64)
+
+
+def exponentials(draws: Draws, replicates: Array) -> Array:
+    """Return (len(replicates), n) standard exponential values."""
+    backend = draws.backend
+    words = Resampler(backend, _RESOLUTION, draws.key, draws.stream).indices(replicates, draws.n)
+    values = backend.xp.astype(words, backend.xp.float64)
+    values += 0.5
+    return backend.xp.log(_RESOLUTION / values)
+
+
+def _write_poisson(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    replicates: Array,
+    first_block: int,
+    stream: int,
+    key: Any,
+    steps: Array,
+    counts: Array,
+) -> None:
+    n_tiles = (counts.shape[1] + TILE - 1) // TILE
+    place = item // n_tiles
+    start = (item - place * n_tiles) * TILE
+    n_blocks = min(TILE, counts.shape[1] - start)
+    number = replicates[place]
+    # Draws below 1 are the random words themselves.
+    draw_tile(
+        lane, width, scratch, TILE, first_block + start, n_blocks, number, stream, key, 1, u64(0)
+    )
+    row = counts[place]
+    for word in range(4):
+        for block in range(lane, n_blocks, width):
+            drawn = i64(scratch[u64(block + word * TILE)])
+            count = 0
+            for step in range(12):
+                count += i64(drawn >= steps[step])
+            scratch[u64(block + word * TILE)] = u64(count)
+    for block in range(lane, n_blocks, width):
+        for word in range(4):
+            row[u64(start + block), word] = f64(i64(scratch[u64(block + word * TILE)]))
+
+
+_WRITE_POISSON = Kernel(_write_poisson, SPAN, np.uint64)
+
+
+class PoissonCounts(Draws):
+    """Independent counts with mean 1, so that any range of units can be drawn by itself."""
+
+    has_indices = False
+
+    def weights(self, replicates: Array, start: int = 0, stop: int | None = None) -> Array:
+        backend, size = self.backend, (self.n if stop is None else stop) - (start & ~3)
+        counts = backend.empty((replicates.shape[0], -(-size // 4), 4))
+        arguments = start >> 2, self.stream, self.key, backend.from_host(_POISSON_STEPS), counts
+        self._launch(_WRITE_POISSON, replicates, size, replicates, *arguments)
+        return backend.xp.reshape(counts, (replicates.shape[0], -1))[:, start & 3 : size]
+
+
+class DirichletWeights(Draws):
+    """Rubin's (1981) weights, scaled to sum to ``n``."""
+
+    has_indices = False
+
+    def weights(self, replicates: Array) -> Array:
+        values = exponentials(self, replicates)
+        values /= self.backend.xp.mean(values, axis=1, keepdims=True)
+        return values
+
+
+class Signs(Draws):
+    """Rademacher's weights: -1 or 1."""
+
+    has_indices = False
+
+    def weights(self, replicates: Array) -> Array:
+        coins = Resampler(self.backend, 2, self.key, self.stream)
+        return coins.gather(self.backend.from_host(np.array([-1.0, 1.0])), replicates, self.n)

@@ -1,0 +1,25 @@
+"""Rules of resampling, for the ``scheme`` argument of `gpuresample.bootstrap`."""
+
+from ._bootstrap.schemes import (
+    Bayesian,
+    CircularBlock,
+    Clustered,
+    MovingBlock,
+    Poisson,
+    Residual,
+    StationaryBlock,
+    Stratified,
+    Wild,
+)
+
+__all__ = [
+    "Bayesian",
+    "CircularBlock",
+    "Clustered",
+    "MovingBlock",
+    "Poisson",
+    "Residual",
+    "StationaryBlock",
+    "Stratified",
+    "Wild",
+]
