@@ -41,7 +41,7 @@ def test_docstring_examples():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
 def test_pages_run_and_their_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

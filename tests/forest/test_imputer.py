@@ -25,12 +25,17 @@ def test_each_iteration_is_a_proximity_weighted_mean_or_vote(backend):
     mode = np.bincount(X[~missing[:, 3], 3].astype(int)).argmax()
     table = np.where(missing, [*np.nanmedian(X[:, :3], axis=0), mode], X)
     for iteration in imputer._iterations:
-        leaves = np.hstack([forest.apply(table) for forest in iteration["forests"]])
-        meetings = (leaves[:, None] == leaves).sum(axis=2)
-        means = meetings @ np.nan_to_num(X[:, :3]) / (meetings @ ~missing[:, :3])
-        votes = (meetings @ (X[:, [3]] == np.arange(4))).argmax(axis=1)
         assert_allclose(iteration["table"], table)
-        table = np.where(missing, np.c_[means, votes], X)
+        donors = table.copy()
+        for filled, read, forests in iteration["parts"]:
+            own, others = (
+                np.hstack([f.apply(x[:, read]) for f in forests]) for x in (table, donors)
+            )
+            meetings = (own[:, None] == others).sum(axis=2)
+            counts, votes = meetings @ ~missing, meetings @ (X[:, [3]] == np.arange(4))
+            means = meetings @ np.nan_to_num(X[:, :3]) / np.maximum(counts[:, :3], 1)
+            is_filled = missing & (counts > 0) & np.isin(np.arange(4), filled)
+            table = np.where(is_filled, np.c_[means, votes.argmax(axis=1)], table)
     assert_allclose(found, table)
     assert_allclose(pickle.loads(pickle.dumps(imputer)).transform(X[5:20]), table[5:20])
 
@@ -123,3 +128,18 @@ def test_extreme_constant_and_empty_columns():
 @parametrize_with_checks([gr.ProximityImputer(SMALL, max_iter=2)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_a_gap_does_not_cling_to_its_start():
+    k = np.random.default_rng(0).integers(4, size=600)
+    whole = pd.DataFrame({"a": np.array(list("abcd"))[k], "b": np.array(list("wxyz"))[k]})
+    gappy, imputer = whole.copy(), gr.ProximityImputer(random_state=0)
+    gappy.loc[:119, "b"] = None
+    assert (imputer.fit_transform(gappy).b == whole.b).all()
+    assert (imputer.fit(gappy[120:]).transform(gappy).b == whole.b).all()
+
+
+def test_a_lone_gap_in_a_boolean_column_gets_a_boolean():
+    table = pd.DataFrame({"a": np.arange(70) % 10, "b": [None] + [True, True, False] * 23})
+    filled = gr.ProximityImputer(random_state=0).fit(table).transform(table[:1])
+    assert isinstance(filled.b[0], bool)

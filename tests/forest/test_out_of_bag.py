@@ -182,3 +182,15 @@ def test_names_reach_results_as_text():
     assert "&lt;b&gt;<span>$</span>x" in result._repr_html_()
     with pytest.raises(ValueError, match="`y` is not what"):
         gr.oob_importance(forest, X, X["kind"].str.upper())
+
+
+def test_a_curve_settles_only_with_enough_trees():
+    X = dataset("MASS", "Boston")
+    y = X.pop("medv")
+    for n_trees in (3, 20, 500):
+        forest = gr.RandomForestRegressor(n_trees, random_state=0).fit(X, y)
+        assert gr.oob_curve(forest, X, y).is_settled == (n_trees == 500)
+    with pytest.raises(TypeError, match="make_scorer"):
+        gr.oob_curve(forest, X, y, scoring=lambda model, X, y: model.score(X, y))
+    with pytest.raises(ValueError, match="needs a classifier"):
+        gr.oob_curve(forest, X, y, scoring="roc_auc")

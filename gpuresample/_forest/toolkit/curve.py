@@ -29,6 +29,8 @@ class OobCurve(Tabular):
         1, 2, 3 and so on, and the error of that many trees; NaN while it is undefined.
     stable_at : int
         The fewest trees from which the error stays within the tolerance of its last value.
+    is_settled : bool
+        Whether that holds for at least the last half of the trees. If not, grow more.
     error_name : str
     """
 
@@ -37,7 +39,13 @@ class OobCurve(Tabular):
     stable_at: int
     error_name: str
 
+    @property
+    def is_settled(self) -> bool:
+        return 2 * self.stable_at <= self.error.shape[0]
+
     def _title(self) -> str:
+        if not self.is_settled:
+            return f"OobCurve: the {self.error_name} has not settled; grow more trees"
         return f"OobCurve: the {self.error_name} is stable from {self.stable_at} trees"
 
     def _table(self) -> dict[str, Any]:
@@ -155,8 +163,10 @@ def oob_curve(
                 "`scoring` is undefined on the out-of-bag rows, which may lack a class. Add trees."
             )
         )
-    one_row = (scoring is None and classes is not None) * (1 + 1e-9) / study.n
-    is_stable = np.abs(errors - errors[-1]) <= max(tolerance * abs(errors[-1]), one_row)
+    # One row's vote, or the rounding of a mean, is no change.
+    noise = (1 + 1e-9) / study.n if classes is not None else (1e-14 * np.abs(truth).max()) ** 2
+    slack = max(tolerance * abs(errors[-1]), noise if scoring is None else 0)
+    is_stable = np.abs(errors - errors[-1]) <= slack
     counts = np.arange(1, len(errors) + 1)
     stable_at = int(counts[~is_stable].max(initial=0)) + 1
     return OobCurve(study.deliver(counts), study.deliver(errors), stable_at, measure.name)

@@ -1,6 +1,7 @@
 """The imputer's training rows, the trees that group them, and what they give to other rows."""
 
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,18 @@ from .leaf_sums import neighbour_sums
 from .study import studying
 
 _COMPONENTS = 6
+_BLOCKS = 10
 # Levels of a categorical column, and standard deviations of a numeric one, that shape components.
 _SHAPING_LEVELS = 16
 _SHAPING_RANGE = 4
-_SETTINGS = ["max_depth", "min_samples_split", "min_samples_leaf", "max_features", "max_samples"]
+_SETTINGS = [
+    "max_depth",
+    "min_samples_split",
+    "min_samples_leaf",
+    "max_features",
+    "max_samples",
+    "bootstrap",
+]
 
 
 @dataclass
@@ -32,7 +41,8 @@ class Donors:
     #: Each column's median or mode, and the power of two above its values.
     starts: np.ndarray
     exponents: np.ndarray
-    forests: list[Forest] = field(default_factory=list)
+    #: Columns to fill, the columns that their trees read, and those trees.
+    parts: list[tuple[list[int], list[int], list[Forest]]] = field(default_factory=list)
 
     @classmethod
     def of(cls, observed: np.ndarray, categories: Categories) -> "Donors":
@@ -45,14 +55,17 @@ class Donors:
             np.where(is_missing, starts, observed), is_missing, categories, starts, exponents
         )
 
-    def _components(self, seeds: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows' leading principal components, and their variances."""
-        numbers = np.delete(np.ldexp(self.table, -self.exponents), list(self.categories), axis=1)
+    def _components(
+        self, columns: list[int], seeds: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the leading principal components of these columns, and their variances."""
+        numeric = [j for j in columns if j not in self.categories]
+        numbers = np.ldexp(self.table[:, numeric], -self.exponents[numeric])
         numbers -= numbers[0]  # so that a constant column becomes exactly zero
         numbers -= numbers.mean(axis=0)
         spreads = numbers.std(axis=0)
         blocks = [np.clip(numbers / np.where(spreads, spreads, 1), -_SHAPING_RANGE, _SHAPING_RANGE)]
-        for j in self.categories:
+        for j in sorted(set(columns) - set(numeric)):
             counts = np.bincount(self.table[:, j].astype(int))
             flags = self.table[:, [j]] == np.argsort(-counts, kind="stable")[:_SHAPING_LEVELS]
             blocks.append((flags - flags.mean(axis=0)) / np.sqrt(flags.var(axis=0).sum() or 1))
@@ -62,49 +75,83 @@ class Donors:
         # Rounded, so that equal rows stay equal whatever the order of BLAS's sums.
         return (design @ axes.T).astype(np.float32).T, sizes**2
 
-    def grown(self, template: Any, seeds: np.random.Generator, where: Where) -> "Donors":
-        """Share the trees among the components, by their variances."""
-        components, variances = self._components(seeds)
+    def grown(
+        self, template: Any, seeds: np.random.Generator, where: Where, *, is_blind: bool
+    ) -> "Donors":
+        """Grow the trees. Blind ones fill a block of columns that they cannot read.
+
+        A tree that reads a gap's placeholder finds donors that resemble the placeholder.
+        """
+        every = list(range(self.table.shape[1]))
+        plans = [(every, every)]
+        if is_blind and len(every) > 1:
+            blocks = np.array_split(seeds.permutation(every), min(_BLOCKS, len(every)))
+            plans = [(block.tolist(), np.delete(every, block).tolist()) for block in blocks]
+        n_trees = -(-template.n_estimators // len(plans))
+        settings = {name: getattr(template, name) for name in _SETTINGS} | where._asdict()
+        parts = [
+            (filled, read, self._forests(filled, read, n_trees, settings, seeds))
+            for filled, read in plans
+        ]
+        return replace(self, parts=parts)
+
+    def _forests(
+        self,
+        filled: list[int],
+        read: list[int],
+        n_trees: int,
+        settings: dict[str, Any],
+        seeds: np.random.Generator,
+    ) -> list[Forest]:
+        """Share the trees among the filled columns' components, by their variances."""
+        components, variances = self._components(filled, seeds)
         total = np.cumsum(variances + 1e-300)
-        counts = np.diff(np.round(template.n_estimators * total / total[-1]), prepend=0)
-        settings = {name: getattr(template, name) for name in [*_SETTINGS, "bootstrap"]}
-        settings |= where._asdict() | {"categorical_features": list(self.categories)}
-        forests = [
-            RandomForestRegressor(int(count), random_state=seeds, **settings)
-            .fit(self.table, component)
+        counts = np.diff(np.round(n_trees * total / total[-1]), prepend=0)
+        categorical = [place for place, j in enumerate(read) if j in self.categories]
+        settings = settings | {"categorical_features": categorical, "random_state": seeds}
+        if isinstance(settings["max_features"], Integral):
+            settings["max_features"] = min(int(settings["max_features"]), len(read))
+        return [
+            RandomForestRegressor(int(count), **settings)
+            .fit(self.table[:, read], component)
             .set_params(random_state=None, device=None)
             for count, component in zip(counts, components, strict=True)
             if count
         ]
-        return replace(self, forests=forests)
 
     def refilled(self, table: np.ndarray, is_missing: np.ndarray, where: Where) -> np.ndarray:
         """Return a copy of the table in which these cells come from their rows' neighbours."""
-        table, (rows,) = table.copy(), np.nonzero(is_missing.any(axis=1))
-        if not len(rows):
-            return table
-        neighbours = [
-            _Neighbours(forest, self.table, table[rows], where) for forest in self.forests
-        ]
+        table = table.copy()
+        for filled, read, forests in self.parts:
+            needed = [j for j in filled if is_missing[:, j].any()]
+            (rows,) = np.nonzero(is_missing[:, needed].any(axis=1))
+            if needed:
+                stacked = np.vstack([self.table[:, read], table[rows][:, read]])
+                neighbours = [_Neighbours(one, stacked, len(self.table), where) for one in forests]
+                new = self._estimates(table[rows], needed, neighbours)
+                table[rows] = np.where(is_missing[rows], new, table[rows])
+        return table
+
+    def _estimates(
+        self, rows: np.ndarray, needed: list[int], neighbours: list["_Neighbours"]
+    ) -> np.ndarray:
+        """Overwrite these columns of the rows with their neighbours' means and votes."""
 
         def sums(values: np.ndarray) -> np.ndarray:
-            return np.sum(
-                [one.sums(values.astype(float, copy=False)) for one in neighbours], axis=0
-            )
+            floats = values.astype(float, copy=False)
+            return np.sum([one.sums(floats) for one in neighbours], axis=0)
 
-        needed, new = np.flatnonzero(is_missing.any(axis=0)).tolist(), table[rows]
         if numeric := [j for j in needed if j not in self.categories]:
             is_observed, exponents = ~self.is_missing[:, numeric], self.exponents[numeric]
             numbers = np.ldexp(self.table[:, numeric], -exponents) * is_observed
             totals, counts = np.hsplit(sums(np.hstack([numbers, is_observed])), 2)
             means = np.ldexp(totals / np.maximum(counts, 1), exponents)
-            new[:, numeric] = np.where(counts > 0, means, new[:, numeric])
+            rows[:, numeric] = np.where(counts > 0, means, rows[:, numeric])
         for j in set(needed) & set(self.categories):
             flags = self.table[:, [j]] == np.arange(_n_candidates(self.categories[j]))
             votes = sums(flags & ~self.is_missing[:, [j]])
-            new[:, j] = np.where(votes.any(axis=1), votes.argmax(axis=1), new[:, j])
-        table[rows] = np.where(is_missing[rows], new, table[rows])
-        return table
+            rows[:, j] = np.where(votes.any(axis=1), votes.argmax(axis=1), rows[:, j])
+        return rows
 
 
 def _n_candidates(numbers: dict[Any, int]) -> int:
@@ -115,12 +162,12 @@ def _n_candidates(numbers: dict[Any, int]) -> int:
 class _Neighbours:
     """One forest's donors by leaf, and the leaves of the rows to fill."""
 
-    def __init__(self, forest: Forest, donors: np.ndarray, rows: np.ndarray, where: Where) -> None:
-        with studying(forest, np.vstack([donors, rows]), where) as study:
+    def __init__(self, forest: Forest, rows: np.ndarray, n_donors: int, where: Where) -> None:
+        with studying(forest, rows, where) as study:
             leaves, self._runner = study.trees.leaves(study.runner, study.X), study.runner
-            of_donors = study.backend.contiguous(leaves[:, : len(donors)])
+            of_donors = study.backend.contiguous(leaves[:, :n_donors])
             self._index = LeafIndex(of_donors, study.trees, study.runner)
-            self._leaves = study.backend.contiguous(leaves[:, len(donors) :])
+            self._leaves = study.backend.contiguous(leaves[:, n_donors:])
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         with (backend := self._runner.backend).activate():

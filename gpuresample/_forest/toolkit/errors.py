@@ -27,16 +27,22 @@ class OobError:
     def __init__(
         self, forest: Any, scoring: Any, classes: Any, truth: np.ndarray, weights: np.ndarray | None
     ) -> None:
-        if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-            raise TypeError(f"`scoring` must be one scorer or its name, not {scoring!r}.")
+        # A plain function would need X and a fitted model, where there are only predictions.
+        if not (scoring is None or isinstance(scoring, str) or hasattr(scoring, "_sign")):
+            raise TypeError(
+                "`scoring` must be one scorer's name, or come from `sklearn.metrics.make_scorer`; "
+                f"not {scoring!r}."
+            )
         self._forest, self._classes, self._truth, self._weights = forest, classes, truth, weights
         self.name = "error rate" if classes is not None else "mean squared error"
         self._scorer = None
         if scoring is not None:
             scoring = scoring.lower() if isinstance(scoring, str) else scoring
             self._scorer = check_scoring(forest, scoring)
+            if classes is None and "predict_proba" in self._scorer._response_method:
+                raise ValueError(f"`scoring` is {scoring!r}, which needs a classifier.")
             # A loss is negated to make a score; other scores are 1 at best.
-            self._best = 0 if getattr(self._scorer, "_sign", 1) < 0 else 1
+            self._best = 0 if self._scorer._sign < 0 else 1
             name = scoring if isinstance(scoring, str) else "score"
             self.name = f"1 - {name}" if self._best else name.removeprefix("neg_")
 

@@ -8,7 +8,17 @@ from ..._inputs.frames import as_frame
 from ..columns import Categories, plain_value
 
 
-def filled_like(X: Any, table: np.ndarray, is_missing: np.ndarray, categories: Categories) -> Any:
+def boolean_columns(X: Any) -> list[int]:
+    """Find them at fit, since a later batch may hold nothing but their gaps."""
+    if (frame := as_frame(X)) is None:
+        return []
+    firsts = [column.drop_nulls()[0] for column in frame.iter_columns()]
+    return [j for j, first in enumerate(firsts) if isinstance(first, bool | np.bool_)]
+
+
+def filled_like(
+    X: Any, table: np.ndarray, is_missing: np.ndarray, categories: Categories, booleans: list[int]
+) -> Any:
     """Return X with the table's values in its missing cells. No other cell passes through it."""
     fills = {}
     for j in np.flatnonzero(is_missing.any(axis=0)).tolist():
@@ -16,11 +26,13 @@ def filled_like(X: Any, table: np.ndarray, is_missing: np.ndarray, categories: C
         values = table[rows, j]
         if j in categories:  # which are listed in the order of their numbers
             values = np.fromiter(categories[j], object)[values.astype(int)]
+        elif j in booleans:
+            values = values > 0.5
         fills[j] = rows, values
     if (frame := as_frame(X)) is None:
         array = np.array(X)
         if array.dtype.kind not in "biuf":
-            array = np.array(X, object)
+            array = np.array(X, object if categories or isinstance(X, np.ndarray) else float)
         for j, (rows, values) in fills.items():
             array[rows, j] = values
         return array
@@ -46,6 +58,8 @@ def _as_whole_or_not(values: np.ndarray, is_boolean: bool, largest_integer: int 
 def _filled_in_pandas(column: Any, rows: np.ndarray, values: np.ndarray) -> Any:
     import pandas as pd
 
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
     if isinstance(column.dtype, pd.CategoricalDtype):
         own = {plain_value(level): level for level in column.cat.categories}
         column = column.cat.add_categories([v for v in dict.fromkeys(values) if v not in own])
@@ -56,7 +70,7 @@ def _filled_in_pandas(column: Any, rows: np.ndarray, values: np.ndarray) -> Any:
         values = _as_whole_or_not(values, kind == "boolean", largest)
         if values.dtype.kind == "f" and column.dtype.kind in "iu":
             column = column.astype("Float64")
-        elif present.empty and isinstance(values[0], str):
+        elif present.empty and isinstance(values[0], str | np.bool_):
             column = column.astype(object)
     column = column.copy()
     column.iloc[rows] = pd.array(values.tolist(), column.dtype)

@@ -15,7 +15,7 @@ from ..columns import Columns, require_no_infinity
 from ..estimators import RandomForestRegressor
 from ..parameters import categorical_columns, key_of
 from .donors import Donors
-from .filling import filled_like
+from .filling import boolean_columns, filled_like
 from .study import require_forest
 
 
@@ -23,8 +23,8 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
     """Fill missing cells with proximity-weighted means and votes of the observed ones.
 
     It starts from medians and modes. Each iteration grows trees on the filled table, and refills
-    each missing cell from the rows that share its row's leaves. The trees predict the table's
-    leading principal components. They never see y, so no label can leak into X.
+    each missing cell from the rows that share its row's leaves. The trees predict principal
+    components of the table. They never see y, so no label can leak into X.
 
     Parameters
     ----------
@@ -83,14 +83,16 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
                 f"Column {columns.names[j]!r} of `X` has no value to fill from. Drop it."
             )
         donors, where = Donors.of(observed, categories), self._where(X)
-        iterations = [donors.grown(template, seeds, where)]
-        while len(iterations) < n_iterations and donors.is_missing.any():
-            table = iterations[-1].refilled(iterations[-1].table, donors.is_missing, where)
-            iterations.append(replace(donors, table=table).grown(template, seeds, where))
+        iterations: list[Donors] = []
+        for number in range(n_iterations):
+            if iterations:
+                table = iterations[-1].refilled(iterations[-1].table, donors.is_missing, where)
+                donors = replace(donors, table=table)
+            is_blind = number == 0 or number < n_iterations - 1
+            iterations.append(donors.grown(template, seeds, where, is_blind=is_blind))
         validate_data(self, X if hasattr(X, "columns") else observed[:0], skip_check_array=True)
-        # Complete data would only grow the same trees again, so its one iteration is repeated.
-        self._iterations = [vars(one) for one in iterations] * (n_iterations // len(iterations))
-        self.n_iter_ = n_iterations
+        self._iterations = [vars(one) for one in iterations]
+        self.n_iter_, self._booleans = n_iterations, boolean_columns(on_host(X))
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -114,7 +116,9 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
     ) -> Any:
         for donors in iterations:
             table = donors.refilled(table, is_missing, self._where(X))
-        filled = filled_like(on_host(X), table, is_missing, iterations[0].categories)
+        filled = filled_like(
+            on_host(X), table, is_missing, iterations[0].categories, self._booleans
+        )
         return move(filled, home_of([X]))
 
     def _where(self, X: Any) -> Where:

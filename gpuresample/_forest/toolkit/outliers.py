@@ -129,7 +129,7 @@ def outlier_scores(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Array:
-    """Return Breiman's outlyingness of each row. Scores above about 10 deserve a look.
+    """Return Breiman's outlyingness of each row. Look at the rows that rank highest.
 
     It is n over the sum of a row's squared proximities to its class, less the class's median,
     over the class's median absolute deviation (times 1.4826, as in R). If that is zero, the mean

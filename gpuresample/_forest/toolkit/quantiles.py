@@ -104,7 +104,7 @@ def predict_quantiles(
             raise TypeError("Quantiles need a regressor. For a classifier, use `predict_proba`.")
         if flag(calibrate, "calibrate"):
             study.require_bagging("Pass `calibrate=False` for the plain quantiles.")
-        y = study.training_targets(y_train)
+        y = study.training_targets(y_train, "_train")
         new = Study(forest, X, Where(study.backend.name, n_jobs, progress))
         order = np.argsort(y, kind="stable")
         shares, y, n_trees = LeafShares(study, order), y[order], np.array([study.trees.n_trees])

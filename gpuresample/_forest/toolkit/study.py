@@ -26,8 +26,8 @@ def require_forest(forest: Any) -> None:
 
 def other_data(name: str) -> ValueError:
     return ValueError(
-        f"{name} is not what the forest was fitted on. Pass the training data, with its rows in "
-        "the same order."
+        f"{name} is not what the forest was fitted on. Pass the training data, with its rows and "
+        "columns in the same order."
     )
 
 
@@ -47,20 +47,20 @@ class Study:
                 f"This forest was fitted with `bootstrap=False`, so no row is out of bag. {mend}"
             )
 
-    def require_training_rows(self) -> None:
+    def require_training_rows(self, name: str = "`X`") -> None:
         if self.n != self.forest._n_rows or not self.forest._checksum.startswith(
             checksum(self.X, self.runner)
         ):
-            raise other_data("`X`")
+            raise other_data(name)
 
-    def training_targets(self, y: Any) -> np.ndarray:
+    def training_targets(self, y: Any, suffix: str = "") -> np.ndarray:
         """Check that X and y are the training data, and return y as floats: classes by number."""
-        self.require_training_rows()
+        self.require_training_rows(f"`X{suffix}`")
         forest = self.forest
         targets, fitted = forest._read_targets(forest._vector(y, self.n), None)
         is_same = np.array_equal(fitted.get("classes_", 0), getattr(forest, "classes_", 0))
         if not (is_same and forest._checksum.endswith(targets.checksum)):
-            raise other_data("`y`")
+            raise other_data(f"`y{suffix}`")
         return targets.values[targets.codes]
 
     @cached_property

@@ -98,6 +98,8 @@ def tune_max_features(
     True
     """
     require_forest(forest)
+    if y is None:
+        raise ValueError("`y` is None. Pass the training targets.")
     job = _job(forest, X, y, sample_weight, groups, Where(device, n_jobs, progress))
     if not job.bags.n_draws:
         raise ValueError("Tuning needs `bootstrap=True`; without it no row is out of bag.")
