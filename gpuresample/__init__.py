@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._forest.toolkit.quantiles import predict_quantiles
     from ._forest.toolkit.strength import StrengthAndCorrelation, strength_and_correlation
     from ._forest.toolkit.tuning import MaxFeaturesSearch, tune_max_features
+    from ._runtime import use_cluster
 
 __version__ = "0.1.0.dev0"
 
@@ -53,6 +54,7 @@ __all__ = [
     "stats",
     "strength_and_correlation",
     "tune_max_features",
+    "use_cluster",
     "use_device",
 ]
 
@@ -74,6 +76,7 @@ _HOMES = {
     "._forest.toolkit.quantiles": ["predict_quantiles"],
     "._forest.toolkit.strength": ["StrengthAndCorrelation", "strength_and_correlation"],
     "._forest.toolkit.tuning": ["MaxFeaturesSearch", "tune_max_features"],
+    "._runtime": ["use_cluster"],
 }
 
 

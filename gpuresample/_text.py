@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import on_host
+from ._backend import from_tensors, on_host
+from ._plots import axes
 
 _MOST_ROWS = 20
 
@@ -27,6 +28,14 @@ class Tabular:
         import pandas as pd
 
         return pd.DataFrame({name: on_host(column) for name, column in self._table().items()})
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the result on matplotlib axes, new ones by default, and return them."""
+        from_tensors(self)._draw(ax := axes(ax))
+        return ax
+
+    def _draw(self, ax: Any) -> None:
+        raise NotImplementedError
 
     def _cells(self) -> tuple[list[list[str]], str]:
         """Return the columns as text, each under its name, and a note on the rows left out."""

@@ -12,7 +12,9 @@ from .devices import (
     on_host,
     set_device,
     use_device,
+    worker_device,
 )
+from .tensors import from_tensors, library_of, takes_tensors, to_tensors
 
 __all__ = [
     "Array",
@@ -21,11 +23,16 @@ __all__ = [
     "available_devices",
     "choose_backend",
     "choose_callback_backend",
+    "from_tensors",
     "home_of",
     "host",
     "is_on_gpu",
+    "library_of",
     "move",
     "on_host",
     "set_device",
+    "takes_tensors",
+    "to_tensors",
     "use_device",
+    "worker_device",
 ]

@@ -5,6 +5,7 @@ import inspect
 import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -100,7 +101,10 @@ def _build(kernel: Kernel, signature: tuple[Any, ...]) -> Callable[..., None]:
     text = repr(identity) + _fingerprint(kernel.body)
     digest = hashlib.sha256(text.encode()).hexdigest()[:16]
     entry.__qualname__ = f"{kernel.body.__name__}_{digest}"
-    return numba.njit(entry, cache=True, **_OPTIONS)
+    built = numba.njit(entry, **_OPTIONS)
+    with suppress(RuntimeError):  # neither the package nor the home directory can be written to
+        built.enable_caching()
+    return built
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:

@@ -12,6 +12,7 @@ from array_api_compat import is_cupy_array
 
 from .base import Array, Backend
 from .cpu import CpuBackend
+from .tensors import from_tensors
 
 host = CpuBackend()
 
@@ -151,6 +152,12 @@ def choose_callback_backend(device: str | None, home: Backend) -> Backend:
     return home if device is None or name == "auto" else _named(name, home)
 
 
+def worker_device(device: str | None, home: Backend) -> str | None:
+    """Return what a cluster's workers should use: any GPU means each one's own."""
+    name = _requested(device)
+    return (home.name[:4] if home is not host else None) if name == "auto" else name[:4]
+
+
 def is_on_gpu(value: Any) -> bool:
     return _gpu_index(value) is not None
 
@@ -170,5 +177,6 @@ def move(array: Array, target: Backend) -> Array:
 
 
 def on_host(value: Any) -> Any:
-    """Bring a GPU array to the host, and leave anything else as it is."""
+    """Bring a GPU array or a tensor to NumPy, and leave anything else as it is."""
+    value = from_tensors(value)
     return move(value, host) if is_on_gpu(value) else value

@@ -1,19 +1,30 @@
 """The `bootstrap` function."""
 
+from contextlib import ExitStack, closing
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, choose_backend, choose_callback_backend, move
+from .._backend import (
+    Array,
+    choose_backend,
+    choose_callback_backend,
+    from_tensors,
+    library_of,
+    move,
+    to_tensors,
+    worker_device,
+)
 from .._draws.philox import key_from
 from .._inputs.arrays import real_array
 from .._inputs.options import make_runner, one_of, optional_flag, positive, whole_number
+from .._runtime import Crew, has_cluster
 from .arrangement import arrange
 from .estimator import Job
 from .evidence import no_bca
-from .intervals import IntervalRule, summarise
+from .intervals import IntervalRule
 from .result import (
     BootstrapResult,
     ConfidenceInterval,
@@ -22,7 +33,8 @@ from .result import (
     fallback_messages,
     warn_of,
 )
-from .run import Run, distribution_bytes
+from .run import Run, distribution_bytes, worst_error
+from .series import Recipe, Series
 from .statistics import resolve
 
 # Fewer replicates say little about their own Monte Carlo error.
@@ -133,8 +145,9 @@ def bootstrap(
     statistic = resolve(statistic, optional_flag(vectorized, "vectorized"))
     omits_nan = _omits(nan_policy, "nan_policy") and not statistic.is_callable
     omits_errors = _omits(on_error, "on_error")
+    library = library_of(data)
     arrangement = arrange(
-        data,
+        from_tensors(data),
         statistic,
         axis=whole_number(axis, "axis"),
         paired=optional_flag(paired, "paired"),
@@ -147,6 +160,7 @@ def bootstrap(
         if method is not None:
             raise no_bca()
         rule = IntervalRule("percentile", rule.confidence_level, rule.alternative)
+    bootstrap_result = from_tensors(bootstrap_result)
     earlier = _earlier_replicates(bootstrap_result, n_resamples)
     done = 0 if earlier is None else earlier.shape[-1]
     most = done + n_resamples
@@ -154,40 +168,46 @@ def bootstrap(
 
     home = arrangement.home
     backend = callback_backend = choose_callback_backend(device, home)
+    cells = sum(sample.size for sample in samples)
     if not statistic.is_callable:
-        cells = sum(sample.size for sample in samples)
         n_bytes = 32 * cells + distribution_bytes(prod(samples[0].columns), total)
         backend = choose_backend(device, home, n_resamples * cells, n_bytes)
     runner = make_runner(backend, n_jobs, progress)
     key = key_from(random_state if rng is None else rng)
-    job = Job(runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors)
+    for_user = library if callback_backend is home else None
+    job = Job(runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors, for_user)
+    recipe = Recipe(statistic, samples, arrangement.streams, job, n_inner)
 
-    with backend.activate():
-        run = Run(statistic, arrangement, job, rule)
-        shape = run.estimator.shape
+    with backend.activate(), ExitStack() as stack:
+        series = Series(recipe)
+        run, shape = Run(series, rule, home), series.estimator.shape
         if earlier is not None:
             _require_same_statistic(bootstrap_result, run.estimate, shape, statistic.is_callable)
             is_ours = isinstance(bootstrap_result, BootstrapResult)
+            if is_ours and bootstrap_result._plans != [plan.summary for plan in plans]:
+                raise ValueError(
+                    f"`bootstrap_result` was drawn as {bootstrap_result._plans}. Pass the same "
+                    "`scheme` and `paired` again."
+                )
             run.resume(earlier, bootstrap_result._evidence.errors if is_ours else None)
-        while True:
-            run.extend(total, home, n_inner)
-            summary = summarise(run.replicates, run.evidence(), rule, runner)
-            # An end that is undefined or infinite gains nothing from more replicates.
-            error = np.nan_to_num(summary.monte_carlo_error, nan=0, posinf=0).max()
-            if tolerance is None or error < tolerance or total == most:
-                break
-            total = min(most, int(total * np.clip(1.1 * error / tolerance, 1.1, 3) ** 2))
+        if has_cluster():
+            build = recipe.for_workers(worker_device(device, home), n_resamples * cells)
+            crew = Crew(build, serial=statistic.is_callable and n_jobs is None)
+            series.crew = stack.enter_context(closing(crew))
+            stack.callback(setattr, series, "crew", None)
+        summary = run.complete(total, tolerance)
+        total = run.replicates.shape[1]
         distribution = move(backend.xp.reshape(run.replicates, (*shape, total)), home)
 
     messages = degeneracy_messages(summary, run.estimate, total, statistic.advice)
-    if tolerance is not None and error >= tolerance:
+    if tolerance is not None and (error := worst_error(summary)) >= tolerance:
         messages.append(
             f"`monte_carlo_error` is still {error:.3g} after {total:,} replicates, which is above "
             "`tolerance`. Raise `n_resamples`."
         )
     warn_of(messages + fallback_messages(summary))
     shaped = partial(deliver, shape=shape, home=home)
-    return BootstrapResult(
+    result = BootstrapResult(
         statistic=shaped(run.estimate),
         standard_error=shaped(summary.standard_error),
         bias=shaped(summary.bias),
@@ -200,9 +220,11 @@ def bootstrap(
         alternative=rule.alternative,
         device=backend.name,
         arms=arrangement.arms,
-        _labels=run.estimator.labels,
+        _labels=series.estimator.labels,
+        _plans=[plan.summary for plan in plans],
         _evidence=run.evidence(),
     )
+    return to_tensors(result, library)
 
 
 def _omits(policy: Any, name: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Backend, home_of, on_host
-from .._inputs.labels import category_order, row_codes
+from .._inputs.labels import as_labels, category_order, row_codes
 from .difference import Difference
 from .estimator import Statistic
 from .samples import Reading, Sample, missing_cells, read_samples
@@ -57,7 +57,7 @@ def arrange(
     schemes = list(map(checked_scheme, scheme if is_listed else [scheme]))
     for one in schemes:
         statistic.require_scheme(one)
-    labels = [by, *(value for one in schemes for _, value in one._labels().values())]
+    labels = [(role, value) for one in schemes for role, (_, value) in one._labels().items()]
     n_samples = statistic.n_samples
     if by is not None:
         if not isinstance(statistic, Difference):
@@ -65,7 +65,7 @@ def arrange(
         if paired:
             raise ValueError("The arms that `by` makes are independent. Remove `paired=True`.")
         n_samples = statistic.statistic.n_samples
-    names = {label for label in labels if isinstance(label, str)}
+    names = {label: role for role, label in [*labels, ("by", by)] if isinstance(label, str)}
     samples = read_samples(data, axis, statistic.reading, names, n_samples)
 
     arms = None
@@ -117,7 +117,21 @@ def _labelled(samples: list[Sample], scheme: Scheme) -> _Stream:
         role: row_codes(_column(labels, name, samples), name, samples[0].n)[1]
         for role, (name, labels) in scheme._labels().items()
     }
+    if "clusters" in codes and any(one.is_whole for one in samples):
+        ids = _column(scheme._labels()["clusters"][1], "`groups`", samples)
+        samples = [replace(one, id_columns=_id_columns(ids, one)) for one in samples]
     return _Stream(samples, scheme, codes)
+
+
+def _id_columns(ids: Any, sample: Sample) -> tuple[Any, ...]:
+    """Find the clusters' own column in a frame, whether it was given by name or by value."""
+    columns = sample.values.iter_columns() if sample.is_whole and sample.frame is not None else ()
+    equal = [
+        column.name
+        for column in columns
+        if not column.null_count() and np.array_equal(column.to_numpy(), as_labels(ids))
+    ]
+    return (ids.name,) if getattr(ids, "name", None) in equal else tuple(equal[:1])
 
 
 def _arms(by: Any, n: int) -> tuple[tuple[Any, Any], list[np.ndarray]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, is_on_gpu, move
+from .._backend import Array, Backend, from_tensors, is_on_gpu, move
 from .._inputs.arrays import as_float64, real_array
 from .._inputs.frames import labels_of, with_column
 from .estimator import Estimator, Job, Statistic
@@ -24,7 +24,7 @@ def returned_array(value: Any, backend: Backend, source: str) -> Array:
     """Return what a user's function returned as float64 on the backend."""
     if value is None:
         raise TypeError(f"{source} returned None. It must return a number or an array.")
-    if _holds_gpu_arrays(value):
+    if _holds_gpu_arrays(value := from_tensors(value)):
         return backend.xp.stack([returned_array(part, backend, source) for part in value])
     return as_float64(real_array(value, f"What {source} returns"), backend)
 
@@ -126,6 +126,11 @@ class _CallableEstimator(Estimator):
         self._draws = {stream: job.draws(stream) for stream in streams}
         self.streams = frozenset(streams)
         self._axes: list[Any] = []
+        self._function = statistic.function
+        if job.library is not None:
+            self._function = lambda *parts, **options: from_tensors(
+                statistic.function(*map(job.for_user, parts), **options)
+            )
 
         started = time.perf_counter()
         estimate = self._estimate()
@@ -171,30 +176,23 @@ class _CallableEstimator(Estimator):
         xp, gathered = self._job.backend.xp, []
         for sample, stream in zip(self._samples, self._streams, strict=True):
             if sample.is_whole:
-                gathered.append(self._wholes(sample, rows[stream], stream, (ids or {}).get(stream)))
+                gathered.append(self._wholes(sample, rows[stream], (ids or {}).get(stream)))
             else:
                 flat = xp.take(sample.values, xp.reshape(rows[stream], (-1,)), axis=-1)
                 gathered.append(xp.reshape(flat, (*self._columns, *rows[stream].shape)))
         return gathered
 
-    def _wholes(
-        self, sample: Sample, rows: Array, stream: int, ids: np.ndarray | None = None
-    ) -> Iterator[Any]:
-        groups = self._job.plans[stream].scheme._labels().get("clusters", ("", None))[1]
+    def _wholes(self, sample: Sample, rows: Array, ids: np.ndarray | None = None) -> Iterator[Any]:
         for _, own in product(np.ndindex(self._columns), self._job.backend.to_host(rows)):
             taken = sample.take(own)
-            if (
-                ids is not None
-                and isinstance(groups, str)
-                and groups in getattr(taken, "columns", ())
-            ):
-                taken = with_column(taken, groups, ids)
+            for name in () if ids is None else sample.id_columns:
+                taken = with_column(taken, name, ids)
             yield taken.to_native() if hasattr(taken, "to_native") else taken
 
     def _estimate(self) -> Array:
         gathered = self._gather(self._all_rows(1))
         if self._statistic.vectorized:
-            first = self._statistic.function(*(x[..., 0, :] for x in gathered), axis=-1)
+            first = self._function(*(x[..., 0, :] for x in gathered), axis=-1)
             estimate = returned_array(first, self._job.backend, "`statistic`")
         else:
             returned = self._call_each(gathered, 1)
@@ -216,7 +214,7 @@ class _CallableEstimator(Estimator):
             return drawn if sample.is_whole else (drawn[(*place, ...)] for place in places)
 
         arguments = map(slices, self._samples, gathered)
-        return list(map(self._settled, map(self._statistic.function, *arguments)))
+        return list(map(self._settled, map(self._function, *arguments)))
 
     def _settled(self, value: Any) -> Any:
         """Detach a result from a buffer that may be reused, and check that its labels stay put."""
@@ -241,7 +239,7 @@ class _CallableEstimator(Estimator):
 
     def _evaluate(self, gathered: list[Any], count: int) -> Array:
         if self._statistic.vectorized:
-            value = self._statistic.function(*gathered, axis=-1)
+            value = self._function(*gathered, axis=-1)
             values = returned_array(value, self._job.backend, "`statistic`")
         else:
             values = self._stack(self._call_each(gathered, count), count)
@@ -290,31 +288,27 @@ class _CallableEstimator(Estimator):
     def _of_equal_size(self, start: int, stop: int) -> Array:
         numbers = self._job.backend.arange(start, stop)
         gathered = [
-            self._wholes(sample, self._draws[stream].indices(numbers), stream)
+            self._wholes(sample, self._draws[stream].indices(numbers))
             if sample.is_whole
             else self._draws[stream].gather(sample.values, numbers)
             for sample, stream in zip(self._samples, self._streams, strict=True)
         ]
         return self._evaluate(gathered, stop - start)
 
-    def jackknife(self, stream: int) -> Array:
+    def jackknife_batch(self, stream: int) -> int:
+        """Under clusters or strata the groups differ in size."""
+        plan = self._job.plans[stream]
+        return self.batch if plan.clusters is plan.strata is None else 1
+
+    def jackknife(self, stream: int, start: int, stop: int) -> Array:
         job, backend, xp = self._job, self._job.backend, self._job.backend.xp
-        plan, leave_outs = job.plans[stream], job.leave_outs(stream)
+        plan = job.plans[stream]
 
         def without(start: int, stop: int) -> Array:
-            is_kept = plan.per_row(backend, leave_outs.kept(start, stop))
+            is_kept = plan.per_row(backend, job.leave_outs[stream].kept(start, stop))
             every = xp.broadcast_to(backend.arange(0, plan.n), is_kept.shape)
             kept = xp.reshape(every[is_kept], (stop - start, -1))
             rows = self._all_rows(stop - start) | {stream: kept}
             return self._evaluate(self._gather(rows), stop - start)
 
-        # Under clusters or strata the groups differ in size.
-        batch = job.capped(self.batch) if plan.clusters is plan.strata is None else 1
-        return job.runner.collect(
-            lambda start, stop: forgiving(without, start, stop, self, job),
-            prod(self.shape),
-            leave_outs.count,
-            batch,
-            label="jackknife",
-            serial=True,
-        )
+        return forgiving(without, start, stop, self, job)

@@ -8,6 +8,7 @@ from .._backend import on_host
 from .._inputs.labels import encode
 from .samples import Sample
 
+# Only for scores that do not depend on the classes' shares, which stratifying fixes.
 STRATIFY = "To keep both classes in every resample, pass `scheme=gr.schemes.Stratified(y_true)`."
 #: As ``pos_label``: the greater of two classes, whatever they are.
 GREATER = object()

@@ -71,10 +71,13 @@ class _DifferenceEstimator(Estimator):
     def replicates(self, start: int, stop: int) -> Array:
         return self._compare(*(arm.replicates(start, stop) for arm in self._arms))
 
-    def jackknife(self, stream: int) -> Array:
+    def jackknife_batch(self, stream: int) -> int:
+        return min(arm.jackknife_batch(stream) for arm in self._arms if stream in arm.streams)
+
+    def jackknife(self, stream: int, start: int, stop: int) -> Array:
         return self._compare(
             *(
-                arm.jackknife(stream) if stream in arm.streams else arm.estimate
+                arm.jackknife(stream, start, stop) if stream in arm.streams else arm.estimate
                 for arm in self._arms
             )
         )

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend
+from .._backend import Array, Backend, to_tensors
 from .._draws.base import Draws
 from .._draws.nested import Nested
 from .._runtime import Runner
@@ -33,6 +33,8 @@ class Job:
     #: Whether NaN left in a column marks a cell to leave out.
     omits_nan: bool
     omits_errors: bool
+    #: The module of the tensors that the user's own functions get, if any.
+    library: str | None
     #: If not 0, each resample is itself resampled so many times.
     n_inner: int = 0
 
@@ -46,8 +48,12 @@ class Job:
             return Nested(self.backend, draws.n, self.key, stream, draws, self.n_inner)
         return draws
 
-    def leave_outs(self, stream: int) -> LeaveOuts:
-        return LeaveOuts(self.plans[stream], self.n_resamples, self.backend)
+    @cached_property
+    def leave_outs(self) -> list[LeaveOuts]:
+        return [LeaveOuts(plan, self.n_resamples, self.backend) for plan in self.plans]
+
+    def for_user(self, array: Any) -> Any:
+        return to_tensors(array, self.library)
 
     def capped(self, batch: int) -> int:
         return min(self.batch or batch, batch)
@@ -77,8 +83,11 @@ class Estimator(ABC):
         """Return the statistic of resamples ``start .. stop - 1``."""
 
     @abstractmethod
-    def jackknife(self, stream: int) -> Array:
-        """Return the statistic without each unit, or group of units, of one stream."""
+    def jackknife(self, stream: int, start: int, stop: int) -> Array:
+        """Return the statistic without each of these units, or groups of units, of one stream."""
+
+    def jackknife_batch(self, stream: int) -> int:
+        return self.batch
 
     def standard_errors(self, replicates: range | None) -> Array:
         """Return the standard error within each of these resamples or, for None, the data."""
@@ -106,17 +115,10 @@ class WeightsEstimator(Estimator):
         with np.errstate(all="ignore"):
             return self._evaluate(self._weights(range(start, stop)))
 
-    def jackknife(self, stream: int, *, serial: bool = False) -> Array:
-        job, leave_outs = self._job, self._job.leave_outs(stream)
-
-        def without(start: int, stop: int) -> Array:
-            with np.errstate(all="ignore"):
-                return self._evaluate(job.backend.to_float64(leave_outs.kept(start, stop)))
-
-        size, batch = prod(self.shape), job.capped(self.batch)
-        return job.runner.collect(
-            without, size, leave_outs.count, batch, label="jackknife", serial=serial
-        )
+    def jackknife(self, stream: int, start: int, stop: int) -> Array:
+        is_kept = self._job.leave_outs[stream].kept(start, stop)
+        with np.errstate(all="ignore"):
+            return self._evaluate(self._backend.to_float64(is_kept))
 
 
 class Statistic(ABC):

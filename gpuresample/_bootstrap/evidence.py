@@ -26,8 +26,8 @@ class Lazy(Generic[T]):
         if self._value is None:
             raise ValueError(
                 f"{self._purpose} needs the data, which a pickled or copied result does not keep. "
-                "Ask for it once before you pickle the result, or call `bootstrap` again; for BCa, "
-                "`n_resamples=0, bootstrap_result=result` is enough."
+                "Ask for it once before you pickle the result, or repeat the call; for BCa, add "
+                "`n_resamples=0, bootstrap_result=result`."
             )
         return self._value
 

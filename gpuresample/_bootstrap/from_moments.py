@@ -35,7 +35,7 @@ class _FromMoments(Statistic):
         def call(mean: Array, cov: Array) -> Array:
             arguments = move(mean, job.callback_backend), move(cov, job.callback_backend)
             with lock:
-                value = self.function(*arguments)
+                value = self.function(*map(job.for_user, arguments))
                 array = returned_array(value, job.backend, "`f`")
             leading = tuple(mean.shape[:2])
             if isinstance(value, list | tuple) and tuple(array.shape[1:]) == leading:

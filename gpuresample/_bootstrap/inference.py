@@ -87,9 +87,11 @@ class MaximumStatistic:
                 pivots = evidence.scaled(replicates, outputs, backend.from_host(unit), backend)
             else:
                 pivots, unit = evidence.pivots(replicates, outputs, unit, backend, _LEAST_ERROR)
-            self._unit[outputs] = unit[:, 0]
-            signed = self._signed(pivots)
-            largest = xp.max(xp.where(xp.isnan(signed), -np.inf, signed), axis=0)
+            # An output that diverges says nothing about the others.
+            diverges = np.isinf(deviation[outputs, None])
+            self._unit[outputs] = np.where(diverges, np.inf, unit)[:, 0]
+            is_left_out = xp.isnan(pivots) | backend.from_host(diverges)
+            largest = xp.max(xp.where(is_left_out, -np.inf, self._signed(pivots)), axis=0)
             with lock:
                 maxima[...] = xp.maximum(maxima, largest)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import Array, Backend
 from .._draws.grouping import Grouping
-from .estimator import Estimator, Job
+from .series import Series
 
 
 def _influence(values: Array, strata: Grouping | None, backend: Backend) -> Array:
@@ -32,17 +32,19 @@ def _influence(values: Array, strata: Grouping | None, backend: Backend) -> Arra
     return xp.where(sizes > 1, influence, 0.0)
 
 
-def acceleration(estimator: Estimator, job: Job) -> np.ndarray:
+def acceleration(series: Series) -> np.ndarray:
     """Return Efron and Tibshirani's (1993) eq. 15.36 per output; NaN where it is undefined."""
-    backend, xp = job.backend, job.backend.xp
+    job, backend, xp = series.job, series.job.backend, series.job.backend.xp
     scales, squares, cubes = [], [], []
     with backend.activate():
-        for stream in sorted(estimator.streams):
-            values, strata = estimator.jackknife(stream), job.plans[stream].strata
+        for stream, plan in enumerate(job.plans):
+            count, strata = plan.n_units, plan.strata
             stands_for: Any = None
-            if strata is not None and not estimator.has_whole_jackknife:
-                leave_outs = job.leave_outs(stream)
-                strata, stands_for = leave_outs.strata, backend.from_host(leave_outs.stands_for)
+            if not series.estimator.has_whole_jackknife:
+                groups = job.leave_outs[stream]
+                count, strata = groups.count, groups.strata
+                stands_for = backend.from_host(groups.stands_for)
+            values = series.fill(stream, backend.empty((series.size, count)))
             with np.errstate(all="ignore"):
                 influence = _influence(values, strata, backend)
                 # Scaled, since cubes overflow and underflow early.

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import Array
-from .._inputs.arrays import as_float64, finite_range, real_array
+from .._inputs.arrays import as_float64, real_array
 from .._inputs.options import flag
 from .estimator import Estimator, Job, Statistic
 from .regression import TABLE_BYTES, Basis, RegressionEstimator
-from .samples import Reading, Sample
+from .samples import Reading, Sample, checked_range
 from .schemes import Residual, Scheme, Wild
 from .table import Table
 from .totals import weights_batch
@@ -22,7 +22,10 @@ class _LeastSquares(Statistic):
     label = "ols()"
     n_samples = 2
     reading = Reading.TABLES
-    advice = "Their columns are dependent, as when a rare dummy is not drawn; `Wild()` keeps X."
+    advice = (
+        "Their columns are dependent, as when a rare dummy is not drawn. `Wild()` keeps X whole, "
+        "as does `Wild(groups)` for clusters."
+    )
 
     def require_scheme(self, scheme: Scheme) -> None:
         pass
@@ -30,7 +33,7 @@ class _LeastSquares(Statistic):
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         X, y = samples
         targets = as_float64(real_array(y.vector, y.name), job.backend)[:, None]
-        finite_range(targets, y.name, job.backend)
+        checked_range(targets, y.name, job.backend)
         kinds = {Residual: _ResampledResiduals, Wild: _SignedResiduals}
         kind = kinds.get(type(job.plans[streams[0]].scheme), _ResampledRows)
         return kind(X, job.backend.xp.asarray(targets, copy=True), self.intercept, streams[0], job)

@@ -8,7 +8,7 @@ import numpy as np
 from .._backend import Array, Rows
 from .._inputs.options import flag
 from .._linalg.logistic import Likelihood, Problems, inverted, newton, quasi_newton
-from .classes import GREATER, STRATIFY, positives
+from .classes import GREATER, positives
 from .estimator import Estimator, Job, Statistic
 from .regression import Basis, RegressionEstimator
 from .samples import Reading, Sample
@@ -23,7 +23,7 @@ class _Logistic(Statistic):
     label = "logistic()"
     n_samples = 2
     reading = Reading.TABLES
-    advice = f"They have dependent columns, or one class. {STRATIFY}"
+    advice = "They have one class, or dependent columns, as when a rare dummy is not drawn."
 
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         (truth,) = positives(samples[1:], GREATER, self.label)

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Backend, home_of, host
-from .._inputs.arrays import TYPICAL_ROWS, as_float64, finite_range, typical_values
+from .._inputs.arrays import TYPICAL_ROWS, as_float64, typical_values
 from .delta import DeltaMethod, Dual, pairs, side_by_side
 from .estimator import Estimator, Job
-from .samples import Sample, present_cells
+from .samples import Sample, checked_range, present_cells
 from .table import Table
 from .totals import ResampledTotals
 
@@ -144,7 +144,7 @@ class MomentEstimator(Estimator):
 
     def _centre(self, values: Array, name: str) -> Array:
         backend = self._job.backend
-        low, high = finite_range(values, name, home_of([values]))
+        low, high = checked_range(values, name, home_of([values]))
         if self._formula.order == 2:
             spaced = values[:: -(-values.shape[0] // TYPICAL_ROWS), :]
             return typical_values(as_float64(spaced, backend), backend)
@@ -222,24 +222,26 @@ class MomentEstimator(Estimator):
         terms = _terms(values, [centre[:, None, :] for centre in centres], 2)
         return centres + [xp.sum(term * weights, axis=1) for term in terms]
 
-    def jackknife(self, stream: int) -> Array:
-        backend, xp, table = self._job.backend, self._job.backend.xp, self._table
-        # Subtracting a term that dwarfs all others would wipe them out, so sum those apart.
+    @cached_property
+    def _jackknife_sums(self) -> list[list[Array]]:
+        """Subtracting a term that dwarfs all others would wipe them out, so sum those apart."""
+        xp, table = self._job.backend.xp, self._table
         bound = 0.75 * table.total(xp.abs)
         rest = table.total(lambda block: xp.where(xp.abs(block) > bound, 0.0, block))
-        limits = [side_by_side(row, self._widths) for row in (self._total, bound, rest)]
+        return [side_by_side(row, self._widths) for row in (self._total, bound, rest)]
 
-        def leave_out(start: int, stop: int) -> Array:
-            terms = side_by_side(table.rows(start, stop), self._widths)
-            totals = [
-                xp.where(xp.abs(term) > bound, rest, total - term)
-                for term, total, bound, rest in zip(terms, *limits, strict=True)
-            ]
-            with np.errstate(all="ignore"):
-                return self._flat(self._formula.function(self._moments(totals, table.n - 1)))
+    def jackknife_batch(self, stream: int) -> int:
+        n_terms = sum(total.shape[1] for total in self._jackknife_sums[0])
+        return self._job.backend.batch_size(n_terms, 16 * n_terms)
 
-        batch = backend.batch_size(table.n_terms, 16 * table.n_terms)
-        return self._job.runner.collect(leave_out, prod(self.shape), table.n, batch)
+    def jackknife(self, stream: int, start: int, stop: int) -> Array:
+        xp, terms = self._job.backend.xp, side_by_side(self._table.rows(start, stop), self._widths)
+        totals = [
+            xp.where(xp.abs(term) > bound, rest, total - term)
+            for term, total, bound, rest in zip(terms, *self._jackknife_sums, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            return self._flat(self._formula.function(self._moments(totals, self._table.n - 1)))
 
     @cached_property
     def _delta(self) -> DeltaMethod:

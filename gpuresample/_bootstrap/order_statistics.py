@@ -15,9 +15,9 @@ import numpy as np
 
 from .._backend import Array, on_host
 from .._backend.kernel import Kernel, f64, i64, u64
-from .._inputs.arrays import as_float64, finite_range, real_array
+from .._inputs.arrays import as_float64, real_array
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
-from .samples import Sample, present_cells
+from .samples import Sample, checked_range, present_cells
 from .schemes import Bayesian
 from .table import Table
 from .totals import weights_batch
@@ -141,7 +141,7 @@ class _OrderEstimator(WeightsEstimator):
         values = xp.reshape(as_float64(sample.values, backend), (n, width))
         present = present_cells([sample], backend) if job.omits_nan else None
         finite = values if present is None else xp.where(present, values, 0.0)
-        finite_range(finite, sample.name, backend)
+        checked_range(finite, sample.name, backend)
         columns = backend.contiguous(values.mT)
         order = xp.argsort(columns, axis=1, stable=False)  # NaN goes last
         self._ordered, self._units = xp.take_along_axis(columns, order, axis=1), order

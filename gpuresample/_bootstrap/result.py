@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, home_of, host, move
+from .. import _plots
+from .._backend import Array, Backend, from_tensors, home_of, host, move, on_host, takes_tensors
 from .._inputs.arrays import real_array
 from .._inputs.options import flag
 from .._runtime import Runner
 from .._text import Tabular
+from . import plots
 from .evidence import Evidence
 from .inference import MaximumStatistic, pvalues
 from .intervals import IntervalRule, Summary, summarise
@@ -64,12 +66,14 @@ class BootstrapResult(Tabular):
     arms: tuple[Any, Any] | None
     _labels: list[Any] | None = field(kw_only=True)
     _evidence: Evidence = field(kw_only=True)
+    _plans: list[str] = field(kw_only=True)
 
     @property
     def n_resamples(self) -> int:
         """The number of replicates, with those of a continued run."""
         return self.bootstrap_distribution.shape[-1]
 
+    @takes_tensors
     def interval(
         self,
         confidence_level: float | None = None,
@@ -95,10 +99,11 @@ class BootstrapResult(Tabular):
                 ends = self._maximum(rule).interval(rule.confidence_level)
             else:
                 summary = summarise(self._replicates, self._evidence, rule, Runner(home))
-                warn_of(fallback_messages(summary))
+                warn_of(fallback_messages(summary), stacklevel=4)
                 ends = summary.low, summary.high
         return ConfidenceInterval(*(deliver(end, self.statistic.shape, home) for end in ends))
 
+    @takes_tensors
     def pvalue(
         self,
         null: Any = 0.0,
@@ -176,21 +181,48 @@ class BootstrapResult(Tabular):
         del table["monte_carlo_error"]
         if not table["n_undefined"].any():
             del table["n_undefined"]
+        return {"": list(map(str, self._names)), **table}
+
+    @property
+    def _names(self) -> list[Any]:
         places = np.ndindex(*self.statistic.shape)
-        names = self._labels or [", ".join(map(str, place)) for place in places]
-        return {"": list(map(str, names)), **table}
+        return self._labels or [", ".join(map(str, place)) for place in places]
+
+    @property
+    def _interval_name(self) -> str:
+        side = "" if self.alternative == "two-sided" else " one-sided"
+        return f"{100 * self.confidence_level:g}%{side} {self.method} interval"
+
+    def plot(self, ax: Any = None, *, output: Any = None) -> Any:
+        """Draw the distribution with its interval, and return the matplotlib axes.
+
+        Several outputs are drawn as intervals, unless ``output`` picks one by name or position.
+        """
+        names, table, plain = self._names, self._table(), from_tensors(self)
+        if output is None and len(names) > 1:
+            plots.intervals(ax := _plots.axes(ax), names, table, self._interval_name)
+            return ax
+        place = names.index(output) if output in names else output or 0
+        if place not in range(len(names)):
+            raise ValueError(f"`output` must be one of {names[:5]}, or a position; not {output!r}.")
+        ends, replicates = (table["low"][place], table["high"][place]), plain._replicates[place, :]
+        ax = _plots.axes(ax)
+        plots.histogram(
+            ax, on_host(replicates), table["statistic"][place], ends, self._interval_name
+        )
+        ax.set_xlabel(_plots.short(names[place] if self._labels else "statistic"), **_plots.PLAIN)
+        return ax
 
     def _title(self) -> str:
-        side = "" if self.alternative == "two-sided" else " one-sided"
         arms = "" if self.arms is None else " for {!r} against {!r}".format(*self.arms)
         return (
-            f"BootstrapResult{arms}: {100 * self.confidence_level:g}%{side} {self.method} "
-            f"interval from {self.n_resamples:,} resamples on {self.device}"
+            f"BootstrapResult{arms}: {self._interval_name} from {self.n_resamples:,} resamples on "
+            f"{self.device}"
         )
 
 
 def _flat(array: Array) -> np.ndarray:
-    return np.ravel(move(array, host))
+    return np.ravel(on_host(array))
 
 
 def deliver(values: np.ndarray, shape: tuple[int, ...], home: Backend) -> Array:
@@ -236,9 +268,8 @@ def degeneracy_messages(
     return messages
 
 
-def warn_of(messages: list[str]) -> None:
-    """Warn in the name of whoever called this function's caller."""
+def warn_of(messages: list[str], stacklevel: int = 3) -> None:
     for message in messages:
         from scipy.stats import DegenerateDataWarning  # slow to import, and seldom needed
 
-        warnings.warn(message, DegenerateDataWarning, stacklevel=3)
+        warnings.warn(message, DegenerateDataWarning, stacklevel=stacklevel)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Array, Backend, home_of, is_on_gpu, on_host
 from .._draws.philox import MAX_COUNT
-from .._inputs.arrays import as_float64, real_array
+from .._inputs.arrays import as_float64, finite_range, real_array
 from .._inputs.frames import as_frame, as_series, take_rows
 from .._inputs.labels import as_labels, is_missing
 
@@ -39,6 +39,8 @@ class Sample:
     column_names: list[Any] | None = None
     #: The frame that it came from.
     frame: Any = None
+    #: The columns of a whole frame that hold the clusters' ids.
+    id_columns: tuple[Any, ...] = ()
 
     @property
     def n(self) -> int:
@@ -73,7 +75,7 @@ def require_drawable(count: int, what: str) -> None:
 
 
 def read_samples(
-    data: Any, axis: int, reading: Reading, label_columns: set[str], n_samples: int | None
+    data: Any, axis: int, reading: Reading, label_columns: dict[str, str], n_samples: int | None
 ) -> list[Sample]:
     """Check the samples, and leave them on the devices where they lie."""
     parts = _split(data)
@@ -118,31 +120,43 @@ def read_samples(
 
 
 def _data_columns(
-    parts: dict[str, Any], frames: dict[str, Any], label_columns: set[str], n_samples: int | None
+    parts: dict[str, Any],
+    frames: dict[str, Any],
+    label_columns: dict[str, str],
+    n_samples: int | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Drop the columns that serve as labels. A lone frame's two columns may be two samples."""
+    """Drop the columns that have a role as labels. A lone frame's two may be two samples."""
     kept = dict(parts)
     for name, frame in frames.items():
         if frame is None:
             continue
         names = [column for column in frame.columns if column not in label_columns]
-        for pair in (names, frame.columns) if len(parts) == 1 and n_samples == 2 else ():
-            if len(pair) == 2:
-                split = {f"Column {c!r} of {name}": frame.get_column(c).to_native() for c in pair}
-                return split, dict.fromkeys(split, frame)
+        if len(parts) == 1 and n_samples == 2:
+            # Strata, such as true classes, may be data too. Ids never are.
+            pair = [c for c in frame.columns if label_columns.get(c, "strata") == "strata"]
+            if len(pair := names if len(names) == 2 else pair) != 2:
+                raise ValueError(
+                    f"`statistic` takes 2 samples, but the data columns of {name} are "
+                    f"{names[:9]}. Keep exactly two, or pass `(x, y)`."
+                )
+            split = {f"Column {c!r} of {name}": frame.get_column(c).to_native() for c in pair}
+            return split, dict.fromkeys(split, frame)
         if not names:
             raise ValueError(f"{name} has no columns but the labels. Pass at least one.")
         if len(names) < len(frame.columns):
-            kept[name] = frame.drop(label_columns & set(frame.columns)).to_native()
+            kept[name] = frame.drop(set(label_columns) & set(frame.columns)).to_native()
     return kept, frames
 
 
 def _table(part: Any, name: str) -> Any:
-    if not is_on_gpu(part) and np.ndim(part) == 1:
-        labels = as_labels(part)
-        if labels.dtype.kind in "SUO" and any(isinstance(x, str | bytes) for x in labels):
-            return labels
-    return real_array(part, name)
+    """Return numbers, or else a vector of strings."""
+    try:
+        return real_array(part, name)
+    except TypeError:
+        labels = as_labels(on_host(part))
+        if labels.ndim != 1 or not any(isinstance(x, str | bytes) for x in labels):
+            raise
+        return labels
 
 
 def _whole(part: Any, name: str) -> Any:
@@ -174,7 +188,8 @@ def _split(data: Any) -> dict[str, Any]:
     """Name each sample in ``data``."""
     if isinstance(data, list | tuple | ValuesView):
         data = list(data)
-        if data and np.iterable(data[0]) and not isinstance(data[0], str | bytes):
+        first = data[0] if data else 0
+        if getattr(first, "ndim", 0) or (np.iterable(first) and not isinstance(first, str | bytes)):
             return {f"`data[{i}]`": part for i, part in enumerate(data)}
     elif as_frame(data) is None and getattr(data, "ndim", 1) > 1:
         raise ValueError(
@@ -221,3 +236,7 @@ def require_equal_lengths(samples: list[Sample]) -> None:
             f"Paired samples must have the same length along `axis`, but {lengths}. "
             "Keep only the rows that all of them have."
         )
+
+
+def checked_range(values: Array, name: str, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
+    return finite_range(values, name, backend, 'leave NaN out with `nan_policy="omit"`')

@@ -211,6 +211,13 @@ class Plan:
         return self.n if self.clusters is None else self.clusters.count
 
     @property
+    def summary(self) -> str:
+        rule = self.scheme if not self.scheme._labels() else type(self.scheme).__name__
+        strata = "" if self.strata is None else f" in {self.strata.count} strata"
+        rule = "independent draws" if rule is INDEPENDENT_ROWS else rule
+        return f"{rule} of {self.n_units} units{strata}"
+
+    @property
     def can_be_empty(self) -> bool:
         return isinstance(self.scheme, Poisson)
 

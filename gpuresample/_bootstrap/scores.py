@@ -5,18 +5,18 @@ from typing import Any
 
 from .. import _metrics
 from .._backend import Array, Backend
-from .._inputs.arrays import as_float64, finite_range, real_array
+from .._inputs.arrays import as_float64, real_array
 from .builtins import MEAN, RATIO
 from .classes import GREATER, STRATIFY, class_codes, positives
 from .estimator import Estimator, Job, Statistic
 from .moments import Formula, MomentEstimator, Moments
 from .ranking import RankingEstimator
-from .samples import Reading, Sample
+from .samples import Reading, Sample, checked_range
 
 
 def _numbers(values: Any, name: str, backend: Backend) -> Array:
     numbers = as_float64(real_array(values, name), backend)
-    finite_range(numbers[:, None] if numbers.ndim == 1 else numbers, name, backend)
+    checked_range(numbers[:, None] if numbers.ndim == 1 else numbers, name, backend)
     return numbers
 
 
@@ -34,6 +34,7 @@ class _Score(Statistic):
 
     def __post_init__(self) -> None:
         self.label = f"{self.name}()"
+        self.advice = STRATIFY if self.name in ("roc_auc", "recall") else ""
 
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         formula, *columns = self._terms(samples, job.backend)
@@ -56,8 +57,6 @@ class _Accuracy(_Score):
 
 
 class _ShareOfHits(_Score):
-    advice = STRATIFY
-
     def _terms(self, samples: list[Sample], backend: Backend) -> tuple[Any, ...]:
         truth, predicted = map(backend.from_host, positives(samples, self.pos_label, self.label))
         among = {"precision": predicted, "recall": truth, "f1": (truth + predicted) / 2}
@@ -81,8 +80,6 @@ class _LogLoss(_Score):
 
 
 class _Ranking(_Score):
-    advice = STRATIFY
-
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         is_auc, backend = self.name == "roc_auc", job.backend
         (truth,) = positives(samples[:1], GREATER if is_auc else self.pos_label, self.label)

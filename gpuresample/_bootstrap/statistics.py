@@ -44,6 +44,8 @@ def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
         return Difference(resolve(statistic.statistic.function, vectorized), statistic.relative)
     if isinstance(statistic, Statistic):
         return statistic
+    if isinstance(statistic, str) and statistic.lower() in ("quantile", "trimmed_mean"):
+        raise ValueError(f"`statistic` needs a value: pass `gr.stats.{statistic.lower()}(0.1)`.")
     if isinstance(statistic, str):
         return _BY_NAME[one_of(statistic, "statistic", _BY_NAME)]()
     if not callable(statistic):
@@ -53,7 +55,7 @@ def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
         )
     name = getattr(statistic, "__name__", "")
     module = getattr(statistic, "__module__", None) or ""
-    if name in _REDUCTIONS and (module == "numpy" or module.startswith("cupy.")):
+    if name in _REDUCTIONS and (module == "numpy" or module.startswith(("cupy.", "jax."))):
         return _REDUCTIONS[name]()
     if module.startswith("gpuresample._bootstrap."):
         raise TypeError(f"`statistic` must be called first: pass `gr.stats.{name}(...)`.")

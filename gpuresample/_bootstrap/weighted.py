@@ -37,12 +37,25 @@ class _WeightedEstimator(WeightsEstimator):
         ]
         estimate = self._call(self._plan.per_row(backend, self._weights(None)))
         self.shape, self.estimate = tuple(estimate.shape[:-1]), xp.reshape(estimate, (-1, 1))
+        self._require_separate_rows()
         cells = sum(sample.size for sample in samples)
         self.batch = job.batch or backend.batch_size(cells, 8 * self._plan.n, large=True)
 
+    def _require_separate_rows(self) -> None:
+        backend, weights = self._backend, self._backend.zeros((2, self._plan.n)) + 1.0
+        alone, beside = backend.to_host(self.estimate), backend.to_host(self._call(weights))
+        # A random function differs between the two rows too, and passes.
+        first, second = beside.reshape(-1, 2).T
+        with np.errstate(invalid="ignore"):
+            is_mixed = (first == second) & (
+                np.abs(first - alone[:, 0]) > 1e-3 * np.abs(first) + 1e-9
+            )
+        if is_mixed.any():
+            raise ValueError("`f` mixes the rows of the weights. Sum them along `axis=1` only.")
+
     def _call(self, weights: Array) -> Array:
         """Return (outputs..., count)."""
-        value = self._function(*self._values, weights)
+        value = self._function(*map(self._job.for_user, (*self._values, weights)))
         array, count = returned_array(value, self._backend, "`f`"), weights.shape[0]
         axis = 1 if isinstance(value, tuple) else 0
         if array.ndim <= axis or array.shape[axis] != count:
@@ -61,9 +74,6 @@ class _WeightedEstimator(WeightsEstimator):
 
         values = forgiving(compute, 0, weights.shape[0], self, self._job)
         return values if is_empty is None else xp.where(is_empty, np.nan, values)
-
-    def jackknife(self, stream: int, *, serial: bool = True) -> Array:
-        return super().jackknife(stream, serial=serial)
 
 
 def weighted(f: Callable[..., Any]) -> Statistic:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from .._backend import Array
+from .._backend import Array, takes_tensors
 from .._inputs.options import one_of
 from .evaluate import evaluate
 from .held_out import HeldOut
@@ -16,6 +16,7 @@ from .task import Options, Task, like_input
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
 
 
+@takes_tensors
 def cross_val_score(
     estimator: Any,
     X: Any,
@@ -68,6 +69,7 @@ def cross_val_score(
     return task.home.from_host(sheet.test["score"][0])
 
 
+@takes_tensors
 def cross_val_predict(
     estimator: Any,
     X: Any,

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Rows, choose_backend, home_of, host, move
+from .. import _plots
+from .._backend import Array, Rows, choose_backend, home_of, move, on_host, takes_tensors
 from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite, require_length
 from .._inputs.options import flag, make_runner, whole_number
 from .._linalg.features import Powers
@@ -17,6 +18,7 @@ from .._runtime import Progress
 from .._text import Tabular
 from .folds import Folds
 from .least_squares import LeastSquaresRoute
+from .results import simplest_within_one_error
 from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
 
 
@@ -51,8 +53,22 @@ class LoocvResult(Tabular):
     def _table(self) -> dict[str, Any]:
         table: dict[str, Any] = {name: [p[name] for p in self.params] for name in self.best_params}
         return table | {
-            name: np.ravel(move(getattr(self, name), host)) for name in ("mse", "standard_error")
+            name: np.ravel(on_host(getattr(self, name))) for name in ("mse", "standard_error")
         }
+
+    @property
+    def one_se_params(self) -> dict[str, Any]:
+        """The lowest degree, and then highest alpha, within one standard error of the best."""
+        table = self._table()
+        complexities = [(one["degree"], -one["alpha"]) for one in self.params]
+        place = simplest_within_one_error(complexities, -table["mse"], table["standard_error"])
+        return self.best_params if place is None else self.params[place]
+
+    def _draw(self, ax: Any) -> None:
+        table = self._table()
+        best, one_se = map(self.params.index, (self.best_params, self.one_se_params))
+        _plots.candidates(ax, self.params, table["mse"], table["standard_error"], best, one_se, 1)
+        ax.set_ylabel("leave-one-out mean squared error")
 
     def _title(self) -> str:
         return f"LoocvResult: best {self.best_params} on {self.device}"
@@ -118,6 +134,7 @@ class _Errors:
         return self._route.backend.to_host(total)
 
 
+@takes_tensors
 def loocv(
     X: Any,
     y: Any,

@@ -4,19 +4,21 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
+from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._backend import choose_backend, home_of, is_on_gpu, move, on_host, use_device
+from .._backend import choose_backend, home_of, is_on_gpu, move, on_host, use_device, worker_device
 from .._replay import Replay
-from .._runtime import Progress
+from .._runtime import Crew, Progress, has_cluster
+from .folds import Folds
 from .route import MISSING_CLASS
 from .score_sheet import ScoreSheet
 from .scoring import Scorer
@@ -173,6 +175,31 @@ class _FoldJob:
         return scores
 
 
+@dataclass
+class _Share:
+    """All the fits of a call, by the numbers of an estimator and of a fold."""
+
+    job: _FoldJob
+    work: list[tuple[Any, dict[str, Scorer]]]
+    method: str | None
+    folds: Folds
+    config: dict[str, Any]
+
+    def arguments(self, number: int, fold: int) -> tuple[Any, ...]:
+        (estimator, scorers), folds = self.work[number], self.folds
+        return (
+            clone(estimator),
+            scorers,
+            self.method,
+            folds.train(fold),
+            np.asarray(folds.test(fold)),
+        )
+
+    def outcome(self, number: int, fold: int) -> _Outcome:
+        with config_context(**self.config):
+            return self.job(*self.arguments(number, fold))
+
+
 def data_for(task: Task, estimators: list[Any]) -> Any:
     """Return X where the estimators want it: gpuresample's own take it on their device."""
     if not all(map(takes_device_arrays, estimators)):
@@ -186,33 +213,39 @@ def data_for(task: Task, estimators: list[Any]) -> Any:
 def _outcomes(
     task: Task, work: list[tuple[Any, dict[str, Scorer]]], method: str | None = None
 ) -> Iterator[_Outcome]:
-    """Yield each estimator's outcome on each fold. Only an explicit ``n_jobs`` starts workers."""
-    options, folds = task.options, task.folds
+    """Yield each estimator's outcome on each fold. Only ``n_jobs`` starts local workers."""
+    options, folds, estimators = task.options, task.folds, [estimator for estimator, _ in work]
+    is_remote = has_cluster()
     job = _FoldJob(
-        data_for(task, [estimator for estimator, _ in work]),
+        indexable(on_host(task.X))[0] if is_remote else data_for(task, estimators),
         indexable(task.y)[0],
         task.n,
         task.fit_params,
         task.score_params,
         options.error_score,
         options.train_scores,
-        options.device,
+        worker_device(options.device, task.home) if is_remote else options.device,
     )
-    calls = (
-        (job, clone(estimator), scorers, method, folds.train(fold), np.asarray(folds.test(fold)))
-        for estimator, scorers in work
-        for fold in range(len(folds))
-    )
-    parallel = Parallel(
-        options.n_jobs,
-        return_as="generator",
-        verbose=options.verbose,
-        pre_dispatch=options.pre_dispatch,
-    )
-    with closing(
-        Progress(len(work) * len(folds), "cross-validation", options.progress)
-    ) as progress:
-        for outcome in parallel(delayed(_FoldJob.__call__)(*arguments) for arguments in calls):
+    share = _Share(job, work, method, folds, get_config())
+    pairs = product(range(len(work)), range(len(folds)))
+    with ExitStack() as stack:
+        if is_remote:
+            crew = stack.enter_context(closing(Crew(lambda: share)))
+            outcomes: Any = crew.map(_Share.outcome, pairs)
+            stack.callback(outcomes.close)
+        else:
+            parallel = Parallel(
+                options.n_jobs,
+                return_as="generator",
+                verbose=options.verbose,
+                pre_dispatch=options.pre_dispatch,
+            )
+            outcomes = parallel(
+                delayed(_FoldJob.__call__)(job, *share.arguments(*p)) for p in pairs
+            )
+        progress = Progress(len(work) * len(folds), "cross-validation", options.progress)
+        stack.callback(progress.close)
+        for outcome in outcomes:
             progress.advance(1)
             yield outcome
 

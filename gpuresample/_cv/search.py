@@ -14,7 +14,9 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend import home_of, on_host, use_device
+from .. import _plots
+from .._backend import home_of, on_host, takes_tensors, use_device
+from .._inputs.options import one_of
 from .evaluate import evaluate
 from .held_out import HeldOut
 from .planning import Plan
@@ -28,6 +30,7 @@ from .task import Options, Task, like_input, takes_device_arrays
 def _for_any_device(name: str) -> Any:
     """Wrap a method of the best estimator, which may be one that runs only on the host."""
 
+    @takes_tensors
     def method(self: "GridSearchCV", X: Any) -> Any:
         result = getattr(super(GridSearchCV, self), name)(self._for_best_estimator(X))
         return like_input(result, home_of([X]))
@@ -114,6 +117,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         self.device = device
         self.progress = progress
 
+    @takes_tensors
     def fit(self, X: Any, y: Any = None, **params: Any) -> "GridSearchCV":
         """Score every candidate, and fit the best to all rows. ``params`` may hold ``groups``."""
         self._validate_params()
@@ -263,6 +267,31 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         return pd.DataFrame(
             {k: v for k, v in results.items() if not k.startswith("split") and k != "params"}
         )
+
+    def plot(self, ax: Any = None, *, metric: str | None = None) -> Any:
+        """Draw the test scores with their standard errors, and return the matplotlib axes.
+
+        Of several scores, ``metric`` names one; by default it is the one in ``refit``.
+        """
+        check_is_fitted(self)
+        results = self.cv_results_
+        names = [key.removeprefix("sem_test_") for key in results if key.startswith("sem_test_")]
+        chosen_by = self.refit if self.refit in names else names[0]
+        name = chosen_by if metric is None else one_of(metric, "metric", names)
+        scores = results[f"mean_test_{name}"]
+        scores = results[f"pooled_test_{name}"] if np.isnan(scores).all() else scores
+        best, one_se = (
+            getattr(self, index, None) if name == chosen_by else None
+            for index in ("best_index_", "one_se_index_")
+        )
+        ax = _plots.axes(ax)
+        _plots.candidates(
+            ax, results["params"], scores, results[f"sem_test_{name}"], best, one_se, -1
+        )
+        ax.set_ylabel(
+            f"test {self.scoring if isinstance(self.scoring, str) else name}", **_plots.PLAIN
+        )
+        return ax
 
 
 def _some_test_lacks_a_class(task: Task) -> bool:

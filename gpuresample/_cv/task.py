@@ -11,7 +11,7 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._backend import Backend, choose_backend, home_of, is_on_gpu, move, on_host
-from .._inputs.arrays import require_length
+from .._inputs.arrays import require_length, shape_of
 from .._inputs.options import make_runner
 from .folds import Folds
 
@@ -64,7 +64,9 @@ class Task:
         make_runner(
             choose_backend(options.device, self.home, 0, 0), options.n_jobs, options.progress
         )
-        self.n = X.shape[0] if hasattr(X, "shape") else len(X)
+        if not (shape := shape_of(X)):
+            raise TypeError(f"`X` must have a row for each observation, not be {X!r:.60}.")
+        self.n = shape[0]
         if y is not None:
             require_length(self.y, "`y`", self.n)
         self.splitter = check_cv(cv, self.y, classifier=is_classifier(estimator))
@@ -112,7 +114,7 @@ class Task:
         }
 
     def give_warnings(self) -> None:
-        """Warn in the name of whoever called this method's caller."""
+        """Warn in the name of the user, past the public function and its wrapper."""
         for message, category in self._warnings.items():
-            warnings.warn(message, category, stacklevel=3)
+            warnings.warn(message, category, stacklevel=4)
         self._warnings.clear()

@@ -2,7 +2,6 @@
 
 import warnings
 import weakref
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from .._backend import (
     is_on_gpu,
     move,
     on_host,
+    takes_tensors,
 )
 from .._inputs.arrays import checked_weights, require_length
 from .._inputs.labels import as_labels, encode
@@ -26,9 +26,8 @@ from .._inputs.options import flag, make_runner, whole_number
 from .._runtime import Runner
 from . import storage
 from .bags import Bags, sampling_units
-from .binning import Binned
 from .columns import Columns, checksum, require_no_infinity
-from .grower import Grower, Limits
+from .job import Job, fit_needs
 from .layout import MAX_ROWS
 from .parameters import categorical_columns, key_of, limits_of, n_draws_of
 from .targets import Targets
@@ -45,23 +44,6 @@ class Where(NamedTuple):
     device: str | None = None
     n_jobs: int | None = None
     progress: bool | None = None
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that a fit needs, checked."""
-
-    n_trees: int
-    X: Array
-    targets: Targets
-    bags: Bags
-    limits: Limits
-    runner: Runner
-    #: The attributes that are known before the trees are.
-    fitted: dict[str, Any]
-
-    def binned(self) -> Binned:
-        return Binned(self.X, list(self.fitted["_categories"]), self.runner)
 
 
 class Forest(BaseEstimator):  # type: ignore[misc]
@@ -103,6 +85,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         backend = choose_backend(device, home_of([X]), cost, n_bytes)
         return make_runner(backend, n_jobs, True if self.verbose and progress is None else progress)
 
+    @takes_tensors
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the forest. A fit that fails leaves the earlier one whole.
 
@@ -127,7 +110,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             self._require_continuable(fitted, job.n_trees)
             collector.add(0, self._trees, self._importance_sums[None])
         with runner.backend.activate():
-            Grower(job.binned(), job.targets, job.bags, job.limits).grow(runner, collector)
+            job.grow(collector, self.device)
             trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
             fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
             if wants_oob:
@@ -164,9 +147,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         n_units = n if units is None else int(units.max())
         n_draws = n_draws_of(self.max_samples, flag(self.bootstrap, "bootstrap"), n_units)
         bags = Bags(key_of(self.random_state) if key is None else key, n, n_draws, units)
-        runner = self._runner(
-            matrix, 100.0 * n * limits.max_features * n_trees, n * (16 * p + 400), Where()
-        )
+        runner = self._runner(matrix, *fit_needs(columns.shape, limits, n_trees), Where())
         with runner.backend.activate():
             matrix = move(matrix, runner.backend)
             require_no_infinity(matrix, runner)
@@ -205,7 +186,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 "fit. For other data, fit a new forest."
             )
         if n_trees == self._trees.n_trees and not self.oob_score:
-            warnings.warn("`warm_start` adds no trees unless `n_estimators` grows.", stacklevel=3)
+            warnings.warn("`warm_start` adds no trees unless `n_estimators` grows.", stacklevel=4)
 
     @property
     def _trees(self) -> Trees:
@@ -250,6 +231,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         with runner.backend.activate():
             return move(trees.predict(runner, matrix), home_of([X]))
 
+    @takes_tensors
     def apply(self, X: Any) -> Array:
         """Return the (n, trees) number of the leaf that each row reaches in each tree."""
         trees, runner, matrix = self._prepared(X, Where())

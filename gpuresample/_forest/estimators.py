@@ -8,12 +8,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from .._backend import Array, home_of, host, move, on_host
+from .._backend import Array, home_of, host, move, on_host, takes_tensors
 from .._inputs.arrays import as_float64, checked_weights, finite_range, real_array
 from .._inputs.labels import encode_classes
 from .._inputs.options import one_of
 from . import storage
-from .base import Forest, Job
+from .base import Forest
+from .job import Job
 from .parameters import class_weights
 from .targets import Targets
 
@@ -111,15 +112,18 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
     def n_classes_(self) -> int:
         return len(self.classes_)
 
+    @takes_tensors
     def predict_proba(self, X: Any) -> Array:
         """Return each class's mean share of the leaves or, with hard voting, of the votes."""
         return self._means(X)
 
+    @takes_tensors
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of `predict_proba`."""
         with (home := home_of([X])).activate(), np.errstate(divide="ignore"):
             return home.xp.log(self._means(X))
 
+    @takes_tensors
     def predict(self, X: Any) -> Array:
         """Return the most probable class; of equal ones, the first in ``classes_``."""
         with (home := home_of([X])).activate():
@@ -193,6 +197,7 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
         score = _oob_score(self.oob_score, _r2, pair, means, job)
         return {"oob_prediction_": means[:, 0], "oob_score_": score}
 
+    @takes_tensors
     def predict(self, X: Any) -> Array:
         """Return the mean of the trees' predictions."""
         return self._means(X)[:, 0]
@@ -220,7 +225,7 @@ def _oob_score(
         warnings.warn(
             f"{np.count_nonzero(~rows)} rows were in every tree's bag. Their out-of-bag "
             "predictions are NaN, and are left out of `oob_score_`. Grow more trees.",
-            stacklevel=4,
+            stacklevel=5,
         )
     if weights is not None:
         rows &= weights > 0

@@ -1,5 +1,6 @@
 """Grow a batch of trees: large nodes level by level, and then the subtrees of the small ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,7 @@ from .node import child_keys
 from .partition import describe_node
 from .subtrees import GROW_SUBTREES, STACK_DEPTH
 from .targets import FixedWeights, Targets
-from .trees import Collector, Trees
+from .trees import Trees
 
 # Temporary bytes per row and tree, and the cost in draws of a row and feature in one level.
 _ROW_BYTES = 160
@@ -100,18 +101,15 @@ class Grower:
         )
         self._cells = max(2, 1 + targets.n_classes * (limits.is_entropy or targets.n_classes > 2))
 
-    def grow(self, runner: Runner, forest: Collector) -> None:
-        """Add the trees that the forest still lacks."""
-        first, stop = forest.n_trees, forest.final_size
+    def grow(self, runner: Runner, trees: range, add: Callable[[int, Trees, Any], None]) -> None:
+        """Hand each batch's first number, trees and importances to ``add``, in any order."""
 
-        def grow_batch(start: int, end: int) -> None:
-            forest.add(first + start, *self._grow_batch(first + start, first + end))
+        def grow_batch(start: int, stop: int) -> None:
+            add(trees[start], *self._grow_batch(trees[start], trees.start + stop))
 
         cost = 10 * _CELL_COST * self._n_rows * (self._limits.max_features + 2)
         batch = self._backend.batch_size(cost, _ROW_BYTES * self._n_rows, large=True)
-        runner.run(
-            grow_batch, stop - first, min(batch, max(1, CHILD // self._n_rows)), label="trees"
-        )
+        runner.run(grow_batch, len(trees), min(batch, max(1, CHILD // self._n_rows)), label="trees")
 
     def _grow_batch(self, first: int, stop: int) -> tuple[Trees, np.ndarray]:
         backend, xp = self._backend, self._backend.xp

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, home_of, host, is_on_gpu, move
+from .._backend import Array, Backend, from_tensors, home_of, host, is_on_gpu, move
 from .._runtime import Runner
 from .frames import as_frame, frame_values
 
@@ -26,7 +26,7 @@ def real_array(value: Any, name: str) -> Array:
 
     The result may share the caller's memory, so do not write to it.
     """
-    if is_on_gpu(value):
+    if is_on_gpu(value := from_tensors(value)):
         if home_of([value]).xp.isdtype(value.dtype, "complex floating"):
             raise TypeError(f"{name} must hold real numbers, not {_MENDS['c']}.")
         return value
@@ -72,13 +72,15 @@ def as_float64(array: Array, backend: Backend) -> Array:
     return backend.to_float64(move(array, backend))
 
 
-def finite_range(array: Array, name: str, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
+def finite_range(
+    array: Array, name: str, backend: Backend, mend: str = "replace the values"
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's minimum and maximum on the host, refusing NaN and infinity."""
     low = backend.to_host(backend.reduce(backend.xp.min, array, 0))[0]
     high = backend.to_host(backend.reduce(backend.xp.max, array, 0))[0]
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         found = "NaN or missing values" if np.isnan(low).any() else "infinite values"
-        raise ValueError(f"{name} contains {found}. Drop those rows, or replace the values.")
+        raise ValueError(f"{name} contains {found}. Drop those rows, or {mend}.")
     return low, high
 
 
@@ -99,12 +101,14 @@ def require_finite(array: Array, name: str, runner: Runner) -> None:
         finite_range(array, name, backend)
 
 
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Return an array's shape or a list's length, without converting either."""
+    return tuple(getattr(value, "shape", (len(value),) if hasattr(value, "__len__") else ()))
+
+
 def require_length(value: Any, name: str, n: int) -> None:
-    shape = value.shape if hasattr(value, "shape") else (len(value),)
-    if tuple(shape[:1]) != (n,):
-        raise ValueError(
-            f"{name} has shape {tuple(shape)}, but `X` has {n} rows. Give one per row."
-        )
+    if (shape := shape_of(value))[:1] != (n,):
+        raise ValueError(f"{name} has shape {shape}, but `X` has {n} rows. Give one per row.")
 
 
 def checked_weights(weights: Any, n: int, name: str = "`sample_weight`") -> np.ndarray:

@@ -56,7 +56,7 @@ def take_rows(frame: Any, rows: np.ndarray) -> Any:
     return narwhals.maybe_reset_index(frame[rows])
 
 
-def with_column(frame: Any, name: str, values: np.ndarray) -> Any:
+def with_column(frame: Any, name: Any, values: Any) -> Any:
     import narwhals
 
     return frame.with_columns(narwhals.new_series(name, values, backend=frame.implementation))

@@ -119,6 +119,7 @@ def test_separable_resamples_diverge_and_keep_their_rank(device):
     assert np.isfinite(result.bootstrap_distribution[:2]).all()
     assert result.confidence_interval.high[2] == np.inf
     assert not result.n_undefined.any()
+    assert_array_equal(np.isfinite(result.interval(simultaneous=True).low), [True, True, False])
 
 
 def test_auc_with_one_positive(device):
@@ -180,6 +181,7 @@ def test_rows_keep_their_kind():
         ((TRUTH, TRUTH.astype(str)), "accuracy", "mix strings and numbers"),
         ((TRUTH, Y), "log_loss", "probabilities"),
         ((Y,), gr.stats.weighted(lambda x, w: x.sum()), "each row of weights"),
+        ((Y,), gr.stats.weighted(lambda x, w: w @ x / w.sum()), "mixes the rows"),
     ],
 )
 def test_bad_data(data, statistic, message):

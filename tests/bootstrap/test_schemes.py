@@ -321,3 +321,22 @@ def test_bad_draws():
     for kind, length in ((MovingBlock, 0), (CircularBlock, 2.5), (StationaryBlock, np.nan)):
         with pytest.raises(ValueError, match="length"):
             kind(length)
+
+
+def test_clusters_given_by_value_are_renumbered_too():
+    table = pd.DataFrame({"user": GROUPS, "y": Y})
+    run = partial(
+        gr.bootstrap, table, lambda t: t.groupby("user").y.sum().mean(), n_resamples=20, rng=0
+    )
+    ends = {
+        run(scheme=Clustered(ids)).confidence_interval for ids in ("user", table.user, list(GROUPS))
+    }
+    assert len(ends) == 1
+    with pytest.raises(ValueError, match="Keep exactly two"):
+        gr.bootstrap(table, "ratio", scheme=Clustered("user"))
+
+
+def test_a_run_continues_only_under_its_scheme():
+    first = gr.bootstrap(Y, "mean", scheme=Clustered(GROUPS))
+    with pytest.raises(ValueError, match="same `scheme`"):
+        gr.bootstrap(Y, "mean", bootstrap_result=first)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import Array, on_host
+from ... import _plots
+from ..._backend import Array, on_host, takes_tensors
 from ..._backend.kernel import Kernel, f64, u64
 from ..._inputs.options import fraction
 from ..._text import Tabular
@@ -47,6 +48,13 @@ class OobCurve(Tabular):
         if not self.is_settled:
             return f"OobCurve: the {self.error_name} has not settled; grow more trees"
         return f"OobCurve: the {self.error_name} is stable from {self.stable_at} trees"
+
+    def _draw(self, ax: Any) -> None:
+        ax.plot(on_host(self.n_estimators), on_host(self.error))
+        if self.is_settled:
+            line = ax.axvline(self.stable_at, color="grey", linestyle=":")
+            _plots.legend(ax, {f"stable from {self.stable_at} trees": line})
+        ax.set(xlabel="trees", ylabel=f"out-of-bag {self.error_name}")
 
     def _table(self) -> dict[str, Any]:
         return {"n_estimators": self.n_estimators, "error": self.error}
@@ -115,6 +123,7 @@ def _errors(study: Study, truth: np.ndarray, scored: OobError | None) -> Iterato
             yield scored(means)
 
 
+@takes_tensors
 def oob_curve(
     forest: Forest,
     X: Any,

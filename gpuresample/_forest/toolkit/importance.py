@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import on_host
+from ... import _plots
+from ..._backend import on_host, takes_tensors
 from ..._draws.philox import key_from
 from ..._text import Tabular
 from ..base import Forest, Where
@@ -44,6 +45,14 @@ class OobImportance(Tabular):
 
     def _title(self) -> str:
         return f"OobImportance over {self.importances.shape[1]} trees"
+
+    def _draw(self, ax: Any) -> None:
+        means, count = on_host(self.importances_mean), self.importances.shape[1]
+        top = np.argsort(-means, kind="stable")[: _plots.MOST_NAMES]
+        means, errors = means[top], on_host(self.importances_std)[top] / np.sqrt(count)
+        ax.axvline(0, color="grey", linestyle=":")
+        _plots.ranges(ax, [self.names[j] for j in top], means, means - errors, means + errors)
+        ax.set_xlabel("rise in out-of-bag error when shuffled, with its standard error")
 
     def _table(self) -> dict[str, Any]:
         columns = ("importances_mean", "importances_std", "z_score")
@@ -103,6 +112,7 @@ class _Moments:
         return [study.deliver(array.T) for array in (mean, std, z_score)]
 
 
+@takes_tensors
 def oob_importance(
     forest: Forest,
     X: Any,

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..._backend import home_of, host, move, on_host
+from ..._backend import home_of, host, move, on_host, takes_tensors
 from ..._inputs.options import whole_number
 from ..._runtime import Runner
 from ..base import Where
@@ -64,6 +64,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         tags.input_tags.allow_nan = True
         return tags
 
+    @takes_tensors
     def fit(self, X: Any, y: Any = None) -> Self:
         """Grow the trees, and keep X to fill from. ``y`` is ignored."""
         n_iterations = whole_number(self.max_iter, "max_iter", 1)
@@ -95,11 +96,13 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         self.n_iter_, self._booleans = n_iterations, boolean_columns(on_host(X))
         return self
 
+    @takes_tensors
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Return what ``fit(X).transform(X)`` does, without repeating the iterations."""
         last = Donors(**self.fit(X)._iterations[-1])
         return self._filled(X, last.table, last.is_missing, [last])
 
+    @takes_tensors
     def transform(self, X: Any) -> Any:
         """Return a copy of X, of the same kind, with its missing cells filled."""
         check_is_fitted(self)

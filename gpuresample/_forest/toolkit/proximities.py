@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..._backend import Array
+from ..._backend import Array, takes_tensors
 from ..._backend.kernel import Kernel, f64, i64, u64
 from ..._heap import is_nearer, replace_farthest
 from ..._inputs.options import flag, whole_number
@@ -113,6 +113,7 @@ def _oob_leaves_and_bits(study: Study) -> tuple[Array, Array]:
     return leaves, backend.contiguous(bits.mT)
 
 
+@takes_tensors
 def proximity(
     forest: Forest,
     X: Any,

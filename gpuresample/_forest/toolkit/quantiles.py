@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import Array, on_host
+from ..._backend import Array, on_host, takes_tensors
 from ..._inputs.arrays import real_array
 from ..._inputs.options import flag
 from ..base import Forest, Where
@@ -55,6 +55,7 @@ def _calibration(
     return levels, np.where(levels == wanted, 0, shifts)
 
 
+@takes_tensors
 def predict_quantiles(
     forest: Forest,
     X_train: Any,

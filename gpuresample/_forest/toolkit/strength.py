@@ -1,11 +1,11 @@
 """`strength_and_correlation`: the two estimates of Breiman (2001), Random Forests, appendix II."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from ..._backend import Array
+from ..._backend import Array, takes_tensors
 from ..._text import Tabular
 from ..base import Forest, Where
 from ..traversal import DeviceTrees
@@ -36,8 +36,13 @@ class StrengthAndCorrelation(Tabular):
     def _title(self) -> str:
         return "StrengthAndCorrelation, out of bag"
 
+    def _draw(self, ax: Any) -> None:
+        bars = ax.barh(["correlation", "strength"], [self.correlation, self.strength])
+        ax.bar_label(bars, fmt="%.2f", padding=3)
+        ax.set(xlim=(min(0, self.strength - 0.1) * (self.strength < 0), 1.1), xlabel="out of bag")
+
     def _table(self) -> dict[str, Any]:
-        return {name: [value] for name, value in vars(self).items()}
+        return {name: [value] for name, value in asdict(self).items()}
 
 
 def _tree_errors(study: Study, answers: list[Array]) -> np.ndarray:
@@ -63,6 +68,7 @@ def _mean_and_variance(study: Study, values: Array) -> tuple[float, float]:
     return mean, np.average((values - mean) ** 2, weights=weights)
 
 
+@takes_tensors
 def strength_and_correlation(
     forest: Forest,
     X: Any,

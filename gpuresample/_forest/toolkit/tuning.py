@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import home_of, move
+from ... import _plots
+from ..._backend import home_of, move, on_host, takes_tensors
+from ..._inputs.arrays import shape_of
 from ..._text import Tabular
-from ..base import Forest, Job, Where
+from ..base import Forest, Where
 from ..grower import Grower
+from ..job import Job
 from ..parameters import n_features_to_try
 from ..traversal import DeviceTrees
 from ..trees import Collector
@@ -39,6 +42,15 @@ class MaxFeaturesSearch(Tabular):
     def _title(self) -> str:
         return f"MaxFeaturesSearch: the {self.error_name} is lowest at {self.best_max_features}"
 
+    def _draw(self, ax: Any) -> None:
+        counts, errors = on_host(self.max_features), on_host(self.error)
+        ax.plot(counts, errors, "o-")
+        best = ax.plot(self.best_max_features, errors.min(), "ko", fillstyle="none", markersize=11)
+        _plots.legend(ax, {"best": best[0]})
+        ax.set(xscale="log", xlabel="max_features", ylabel=f"out-of-bag {self.error_name}")
+        ax.set_xticks(counts, counts)
+        ax.minorticks_off()
+
     def _table(self) -> dict[str, Any]:
         return {"max_features": self.max_features, "error": self.error}
 
@@ -52,7 +64,7 @@ def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, where: Where
         return settings._read(X, y, weights, groups, None)
     if weights is not None or groups is not None:
         raise ValueError("A fitted forest brings its own `sample_weight` and `groups`. Omit them.")
-    if len(y) != forest._n_rows:
+    if shape_of(y)[:1] != (forest._n_rows,):
         raise other_data("`y`")
     job = settings._read(X, y, forest._weights, None, forest._key)
     if job.fitted["_checksum"] != forest._checksum:
@@ -60,6 +72,7 @@ def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, where: Where
     return replace(job, bags=forest._bags)
 
 
+@takes_tensors
 def tune_max_features(
     forest: Forest,
     X: Any,
@@ -117,7 +130,9 @@ def tune_max_features(
     def error_of(count: int) -> float:
         if count not in errors:
             limits, grown = replace(job.limits, max_features=count), Collector(job.n_trees, p)
-            Grower(binned, job.targets, job.bags, limits).grow(runner, grown)
+            Grower(binned, job.targets, job.bags, limits).grow(
+                runner, range(job.n_trees), grown.add
+            )
             means = DeviceTrees(grown.trees(), runner.backend, votes).predict(
                 runner, job.X, job.bags
             )

@@ -1,0 +1,91 @@
+"""Spread work items over a dask.distributed cluster."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+from uuid import uuid4
+
+from .progress import Progress
+
+# Tasks per thread: enough to even out unequal workers, and to lose little when one dies.
+_TASKS_PER_THREAD = 16
+# A running task cannot be stopped, so it holds few batches.
+_MOST_BATCHES = 200
+
+_client: ContextVar[Any] = ContextVar("gpuresample_cluster", default=None)
+
+
+@contextmanager
+def use_cluster(client: Any) -> Iterator[None]:
+    """Run replicates, trees and refitted folds on a cluster, within a ``with`` block.
+
+    Each worker gets the data once per call, and uses its own device. The results are those of a
+    single process.
+
+    Parameters
+    ----------
+    client : dask.distributed.Client or None
+        None keeps work in this process.
+    """
+    if client is not None and (not hasattr(client, "register_plugin") or client.asynchronous):
+        raise TypeError(f"`client` must be a blocking `dask.distributed.Client`, not {client!r}.")
+    token = _client.set(client)
+    try:
+        yield
+    finally:
+        _client.reset(token)
+
+
+def has_cluster() -> bool:
+    return _client.get() is not None
+
+
+class Crew:
+    """The cluster's workers, each of which calls ``build`` once and keeps what it returns."""
+
+    def __init__(self, build: Callable[[], Any], *, serial: bool = False) -> None:
+        from .cluster_plugin import Share
+
+        self._client, self._name = _client.get(), f"gpuresample-{uuid4().hex}"
+        self._client.wait_for_workers(1)
+        # Unlike scattered data, a plugin outlives any worker, and reaches those that join later.
+        try:
+            self._client.register_plugin(Share(build, serial), name=self._name)
+        except TypeError as error:
+            raise TypeError(
+                f"A cluster needs data, statistics and estimators that can be pickled: {error}"
+            ) from error
+        self._n_tasks = _TASKS_PER_THREAD * max(1, sum(self._client.nthreads().values()))
+
+    def close(self) -> None:
+        self._client.unregister_worker_plugin(self._name)
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """Yield ``function(built, *arguments)`` for each call, in order."""
+        from .cluster_plugin import call_share
+
+        pending: deque[Any] = deque()
+        try:
+            for arguments in calls:
+                task = self._client.submit(call_share, self._name, function, arguments, pure=False)
+                pending.append(task)
+                if len(pending) >= self._n_tasks:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            self._client.cancel(list(pending))
+
+    def spans(
+        self, function: Callable[..., Any], items: range, batch: int, progress: Progress
+    ) -> Iterator[tuple[range, Any]]:
+        """Yield parts of the items in order, each with ``function(built, start, stop)``."""
+        step = max(1, min(-(-len(items) // self._n_tasks), _MOST_BATCHES * batch))
+        parts = [items[first : first + step] for first in range(0, len(items), step)]
+        values: Any = self.map(function, ((part.start, part.stop) for part in parts))
+        with closing(progress), closing(values):
+            for part, value in zip(parts, values, strict=True):
+                progress.advance(len(part))
+                yield part, value
