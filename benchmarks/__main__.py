@@ -11,7 +11,7 @@ from gpuresample._backend import choose_backend, host
 
 from . import accuracy, harness, startup
 
-SUITES = ["bootstrap", "studies", "cv", "forest", "toolkit"]
+SUITES = ["bootstrap", "studies", "cv", "forest", "toolkit", "scaling"]
 
 
 def run_on(device, prefixes):
@@ -48,4 +48,5 @@ def main():
         subprocess.run(command, check=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -20,6 +20,12 @@ def test_public_names_exist_and_are_documented():
         _ = gr.bootstap
 
 
+def test_the_reference_lists_every_public_name():
+    text = (ROOT / "docs/reference.md").read_text()
+    names = [name for space in (gr, gr.stats, gr.schemes) for name in space.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", text)] == []
+
+
 def test_a_cpu_job_imports_only_what_it_needs():
     code = """
 import sys

@@ -103,7 +103,9 @@ def require_finite(array: Array, name: str, runner: Runner) -> None:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """Return an array's shape or a list's length, without converting either."""
-    return tuple(getattr(value, "shape", (len(value),) if hasattr(value, "__len__") else ()))
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
+    return (len(value),) if hasattr(value, "__len__") else ()
 
 
 def require_length(value: Any, name: str, n: int) -> None:

@@ -29,7 +29,7 @@ CALLS = {
     "mean": lambda X, y: boot((X,), "mean"),
     "quantile": lambda X, y: boot((X,), gr.stats.quantile([0.3, 0.6]), method="basic"),
     "clustered": lambda X, y: boot((X,), "std", scheme=gr.schemes.Clustered(y)),
-    "blocks": lambda X, y: boot(y, "var", scheme=gr.schemes.MovingBlock(2)),
+    "blocks": lambda X, y: boot((y,), "var", scheme=gr.schemes.MovingBlock(2)),
     "poisson": lambda X, y: boot((X,), "sum", scheme=gr.schemes.Poisson()),
     "ols": lambda X, y: boot((X, y), "ols"),
     "mae": lambda X, y: boot((y, np.ones(shape_of(y))), "mae"),
