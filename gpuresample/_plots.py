@@ -10,6 +10,7 @@ PLAIN = {"parse_math": False, "usetex": False}
 #: More names than this cannot be read along an axis.
 MOST_NAMES = 30
 _LONGEST_NAME = 40
+_MOST_LINES = 6
 
 
 def axes(ax: Any) -> Any:
@@ -64,8 +65,11 @@ def candidates(
         all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
         and np.isfinite(x := np.array(values, float)).all()
     ):
-        if x.min() > 0 and x.max() >= 100 * x.min():
-            ax.set_xscale("log")
+        least = x[x > 0].min(initial=np.inf)
+        if x.min() >= 0 and x.max() >= 100 * least:
+            ax.set_xscale(
+                "log" if x.min() > 0 else "symlog", **{} if x.min() > 0 else {"linthresh": least}
+            )
         elif (x == x.round()).all():
             ax.locator_params(axis="x", integer=True)
     else:
@@ -74,9 +78,13 @@ def candidates(
         ax.set_xticks(range(len(levels)), list(map(short, levels)), **PLAIN)
     others = [name for name in names if name != along and counts[name] > 1]
     labels = [", ".join(f"{name}={short(one.get(name))}" for name in others) for one in params]
-    entries = {}
-    for label in dict.fromkeys(labels):
+    entries, lines = {}, dict.fromkeys(labels)
+    chosen = {labels[place] for place in (best, one_se) if place is not None}
+    for label in lines:
         own = np.array([i for i in np.argsort(x) if labels[i] == label])
+        if len(lines) > _MOST_LINES and label not in chosen:
+            (entries["other settings"],) = ax.plot(x[own], scores[own], ".-", color="0.8", zorder=1)
+            continue
         line = ax.errorbar(x[own], scores[own], errors[own], marker="o", markersize=4, capsize=2)
         entries[label or "mean and standard error"] = line
     marks = {"color": "black", "linestyle": "", "fillstyle": "none", "zorder": 3}

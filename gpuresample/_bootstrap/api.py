@@ -221,10 +221,16 @@ def bootstrap(
         device=backend.name,
         arms=arrangement.arms,
         _labels=series.estimator.labels,
+        _name=_series_name(data),
         _plans=[plan.summary for plan in plans],
         _evidence=run.evidence(),
     )
     return to_tensors(result, library)
+
+
+def _series_name(data: Any) -> str:
+    lone = data[0] if isinstance(data, tuple | list) and len(data) == 1 else data
+    return str(getattr(lone, "name", None) or "statistic")
 
 
 def _omits(policy: Any, name: str) -> bool:

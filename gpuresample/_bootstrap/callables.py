@@ -127,10 +127,8 @@ class _CallableEstimator(Estimator):
         self.streams = frozenset(streams)
         self._axes: list[Any] = []
         self._function = statistic.function
-        if job.library is not None:
-            self._function = lambda *parts, **options: from_tensors(
-                statistic.function(*map(job.for_user, parts), **options)
-            )
+        if job.library is not None and getattr(self._function, "__module__", "") != "numpy":
+            self._function = self._on_tensors
 
         started = time.perf_counter()
         estimate = self._estimate()
@@ -149,6 +147,15 @@ class _CallableEstimator(Estimator):
             self.batch = 1  # or a failure would repeat the calls before it
         if statistic.vectorized and job.batch is not None:
             self.batch = job.batch  # a function with much overhead gains from more than the cache
+
+    def _on_tensors(self, *parts: Any, **options: Any) -> Any:
+        try:
+            return from_tensors(
+                self._statistic.function(*map(self._job.for_user, parts), **options)
+            )
+        except TypeError as error:
+            error.add_note(f"`statistic` got {self._job.library} arrays, as `data` holds those.")
+            raise
 
     def _private_copy(self, sample: Sample) -> Any:
         """Copy, with an array's observations last, since a later interval may need the data."""

@@ -67,6 +67,8 @@ class BootstrapResult(Tabular):
     _labels: list[Any] | None = field(kw_only=True)
     _evidence: Evidence = field(kw_only=True)
     _plans: list[str] = field(kw_only=True)
+    #: For a plot's axis.
+    _name: str = field(kw_only=True)
 
     @property
     def n_resamples(self) -> int:
@@ -181,7 +183,15 @@ class BootstrapResult(Tabular):
         del table["monte_carlo_error"]
         if not table["n_undefined"].any():
             del table["n_undefined"]
-        return {"": list(map(str, self._names)), **table}
+        # Enough digits to show an interval that is narrow beside its offset.
+        with np.errstate(all="ignore"):
+            digits = np.log10(np.abs(table["statistic"]) / table["standard_error"]) + 4
+        digits = np.where(np.isfinite(digits), digits, 6).clip(6, 15).astype(int)
+        precise = {
+            name: [f"{value:.{count}g}" for value, count in zip(table[name], digits, strict=True)]
+            for name in ("statistic", "low", "high")
+        }
+        return {"": list(map(str, self._names)), **table, **precise}
 
     @property
     def _names(self) -> list[Any]:
@@ -210,7 +220,7 @@ class BootstrapResult(Tabular):
         plots.histogram(
             ax, on_host(replicates), table["statistic"][place], ends, self._interval_name
         )
-        ax.set_xlabel(_plots.short(names[place] if self._labels else "statistic"), **_plots.PLAIN)
+        ax.set_xlabel(_plots.short(names[place] if self._labels else self._name), **_plots.PLAIN)
         return ax
 
     def _title(self) -> str:

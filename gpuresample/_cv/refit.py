@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, product
 from typing import Any
 
@@ -47,7 +48,13 @@ def _score(scorer: Scorer, estimator: Any, X: Any, y: Any, params: dict[str, Any
 
 
 def guarded_score(
-    scorer: Scorer, estimator: Any, X: Any, y: Any, params: dict[str, Any], error_score: Any
+    scorer: Scorer,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    params: dict[str, Any],
+    error_score: Any,
+    warn: Callable[[str], None] = warnings.warn,
 ) -> Any:
     try:
         return _score(scorer, estimator, X, y, params)
@@ -55,7 +62,7 @@ def guarded_score(
         if error_score == "raise":
             raise
         message = f"Scoring failed, so this split scores {error_score}.\n{traceback.format_exc()}"
-        warnings.warn(message, UserWarning, stacklevel=2)
+        warn(message)
         return error_score
 
 
@@ -72,6 +79,8 @@ class _Outcome:
     fit_seconds: float = 0.0
     score_seconds: float = 0.0
     failure: str | None = None
+    #: They travel with the outcome, since a worker's own would not reach the user.
+    warnings: list[str] = field(default_factory=list)
     classes: Any = None
     responses: dict[str, Any] = field(default_factory=dict)
     test: dict[str, Any] = field(default_factory=dict)
@@ -143,10 +152,11 @@ class _FoldJob:
             X_test, y_test = self._data(estimator, test, train)
             if method is not None:
                 outcome.responses[method] = on_host(getattr(estimator, method)(X_test))
-            outcome.test = self._scores(estimator, scorers, X_test, y_test, test, outcome.responses)
+            scores = partial(self._scores, estimator, scorers, outcome.warnings.append)
+            outcome.test = scores(X_test, y_test, test, outcome.responses)
             outcome.score_seconds = time.perf_counter() - started - outcome.fit_seconds
             if self.train_scores:
-                outcome.train = self._scores(estimator, scorers, X_train, y_train, train, {})
+                outcome.train = scores(X_train, y_train, train, {})
             return outcome
 
     def _data(self, estimator: Any, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
@@ -161,6 +171,7 @@ class _FoldJob:
         self,
         estimator: Any,
         scorers: dict[str, Scorer],
+        warn: Callable[[str], None],
         X: Any,
         y: Any,
         rows: np.ndarray,
@@ -170,7 +181,7 @@ class _FoldJob:
         for name, scorer in scorers.items():
             model = _Lazy(estimator, responses) if scorer.method else estimator
             params = rows_of(self.score_params[name], rows, self.n)
-            score = guarded_score(scorer, model, X, y, params, self.error_score)
+            score = guarded_score(scorer, model, X, y, params, self.error_score, warn)
             scores |= score if isinstance(score, dict) else {name: score}
         return scores
 
@@ -247,6 +258,8 @@ def _outcomes(
         stack.callback(progress.close)
         for outcome in outcomes:
             progress.advance(1)
+            for message in outcome.warnings:
+                task.warn(message, UserWarning)
             yield outcome
 
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 from uuid import uuid4
@@ -53,10 +53,14 @@ class Crew:
         # Unlike scattered data, a plugin outlives any worker, and reaches those that join later.
         try:
             self._client.register_plugin(Share(build, serial), name=self._name)
-        except TypeError as error:
-            raise TypeError(
-                f"A cluster needs data, statistics and estimators that can be pickled: {error}"
-            ) from error
+        except BaseException as error:
+            with suppress(Exception):  # it may never have arrived
+                self.close()
+            error.add_note(
+                "This arose while sending the job to the cluster. Its data and functions must be "
+                "picklable, and their modules importable on every worker."
+            )
+            raise
         self._n_tasks = _TASKS_PER_THREAD * max(1, sum(self._client.nthreads().values()))
 
     def close(self) -> None:

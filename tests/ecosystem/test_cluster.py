@@ -117,6 +117,25 @@ def test_errors_reach_the_caller_and_leave_the_cluster_usable(client):
         pass
 
 
+class Unimportable:
+    def __call__(self, x):
+        return x[0]
+
+    def __reduce__(self):
+        return __import__, ("a_module_that_workers_lack",)
+
+
+def test_a_job_that_cannot_arrive_is_not_kept(client):
+    with gr.use_cluster(client), pytest.raises(Exception, match="importable on every worker"):
+        gr.bootstrap(Y, Unimportable())
+    assert not any("gpuresample" in name for name in client.cluster.scheduler.worker_plugins)
+
+
+def test_a_failed_score_warns_the_caller(client):
+    with gr.use_cluster(client), pytest.warns(UserWarning, match="Scoring failed"):
+        gr.cross_val_score(DecisionTreeRegressor(), X, Y, scoring="neg_log_loss")
+
+
 def test_a_worker_that_dies_changes_nothing(client, tmp_path):
     victim, calls = next(iter(client.run(os.getpid).values())), []
 

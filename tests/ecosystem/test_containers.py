@@ -115,3 +115,8 @@ def test_names_carry_through_and_stay_text(kind):
         assert "<b>" in repr(result)
         assert "&lt;b&gt;" in result._repr_html_()
         assert "$c$" not in result._repr_html_()
+
+
+def test_a_table_shows_a_narrow_interval():
+    cells = repr(gr.bootstrap(Y + 1.7e9, "mean", rng=0)).splitlines()[2].split()
+    assert float(cells[3]) < float(cells[0]) < float(cells[4])

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import re
 import threading
 from collections import Counter
 from contextlib import nullcontext
@@ -18,6 +19,8 @@ from gpuresample._backend.cuda import CudaBackend
 from . import toolchain
 
 DEVICE = strict.Device("device1")
+#: For each kernel's name and kind, what its signatures use on an H100.
+RESOURCES = {}
 _one_launch_at_a_time = threading.Lock()
 
 
@@ -27,6 +30,10 @@ class KernelFault(AssertionError):
 
 def is_emulated(value):
     return type(value).__module__.startswith("array_api_strict") and value.device == DEVICE
+
+
+def _on_device(array):
+    return strict.asarray(array, device=DEVICE)
 
 
 class EmulatedBackend(CudaBackend):
@@ -49,18 +56,22 @@ class EmulatedBackend(CudaBackend):
         self.memory = 8 << 30
         #: Launches by kernel name, and "to_host" for waits.
         self.counts = Counter()
+        #: Bytes that `from_host` and `to_host` have moved.
+        self.transferred = 0
 
     def from_host(self, array):
         assert isinstance(array, np.ndarray | np.generic), f"from_host got {type(array)}"
-        return strict.asarray(np.array(array, order="K"), device=DEVICE)
+        self.transferred += array.nbytes
+        return _on_device(np.array(array, order="K"))
 
     def to_host(self, array):
         self.counts["to_host"] += 1
+        self.transferred += self._memory_of(array).nbytes
         return self._memory_of(array).copy()
 
     def contiguous(self, array):
         memory = self._memory_of(array)
-        return array if memory.flags.c_contiguous else self.from_host(memory.copy(order="C"))
+        return array if memory.flags.c_contiguous else _on_device(memory.copy(order="C"))
 
     def empty(self, shape, dtype="float64"):
         array = super().empty(shape, dtype)
@@ -75,7 +86,7 @@ class EmulatedBackend(CudaBackend):
         super().put(*map(self._memory_of, (array, rows, values)))
 
     def bits(self, array):
-        return self.from_host(super().bits(self._memory_of(array)))
+        return _on_device(super().bits(self._memory_of(array)).copy())
 
     def free_memory(self):
         return self.memory
@@ -105,6 +116,9 @@ class EmulatedBackend(CudaBackend):
 def _compile(source, options, **_):
     """Stand in for CuPy's compiler. No signature runs here unless it also compiles for a GPU."""
     used = toolchain.resources(source, options)
+    RESOURCES.setdefault(
+        re.search(r"__global__ void (\w+)_(teams|solo)", source).groups(), []
+    ).append(used)
     assert used["spilled_bytes"] == 0, used
     assert used["shared_bytes"] <= toolchain.SHARED_LIMIT, used
     # The widest team must fit a multiprocessor's registers.
