@@ -145,6 +145,11 @@ class Backend(ABC):
             return function(array, keepdims=True)
         return function(array, axis=axis, keepdims=True)
 
+    def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
+        """Return each row's order, and its values in that order. NaN goes last."""
+        order = self.xp.argsort(matrix, axis=1, stable=False)
+        return order, self.xp.sort(matrix, axis=1, stable=False)  # quicker than gathering
+
     @abstractmethod
     def triangular_factor(self, matrix: Array) -> Array:
         """Return R of a QR factorisation. The array API would also form Q, at twice the cost."""

@@ -12,6 +12,8 @@ from .base import Array, Backend, Tuning
 from .cuda_compiler import SOLO_BLOCK, compiled
 from .kernel import Kernel
 
+_LONG = 1 << 16
+
 
 class CudaBackend(Backend):
     xp = array_api_compat.cupy
@@ -49,6 +51,20 @@ class CudaBackend(Backend):
 
     def triangular_factor(self, matrix: Array) -> Array:
         return cupy.linalg.qr(matrix, mode="r")
+
+    def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
+        xp = self.xp
+        if matrix.shape[1] < _LONG:
+            order = xp.argsort(matrix, axis=1)
+        else:  # CuPy has a radix sort only for vectors
+            order = xp.stack([xp.argsort(matrix[row, :]) for row in range(matrix.shape[0])])
+        return order, xp.take_along_axis(matrix, order, axis=1)
+
+    def reduce(self, function: Callable[..., Array], array: Array, axis: int) -> Array:
+        # CuPy gives a thread block to 32 columns, but to each row.
+        if array.ndim == 2 and axis == 0 and array.shape[0] >= _LONG and 1 < array.shape[1] < 1024:
+            return super().reduce(function, self.contiguous(array.mT), 1).mT
+        return super().reduce(function, array, axis)
 
     def to_float64(self, array: Array) -> Array:
         xp, wide = self.xp, super().to_float64(array)

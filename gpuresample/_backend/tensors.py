@@ -67,7 +67,10 @@ def to_tensors(value: Any, library: str | None) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return import_module(library).from_dlpack(np.require(np.asarray(value), None, ["C", "W"]))
     if is_cupy_array(value):
-        return import_module(library).from_dlpack(value)
+        with value.device:  # the export waits for the current device's stream
+            return import_module(library).from_dlpack(
+                value if value.flags.c_contiguous else value.copy()
+            )
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(to_tensors(part, library) for part in value)
     if not is_dataclass(value) or isinstance(value, type):

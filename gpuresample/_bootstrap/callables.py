@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, from_tensors, is_on_gpu, move
+from .._backend import Array, Backend, from_tensors, home_of, is_on_gpu, move
 from .._inputs.arrays import as_float64, real_array
 from .._inputs.frames import labels_of, with_column
 from .estimator import Estimator, Job, Statistic
@@ -227,6 +227,8 @@ class _CallableEstimator(Estimator):
         """Detach a result from a buffer that may be reused, and check that its labels stay put."""
         if isinstance(value, np.ndarray):
             return value.copy()
+        if not isinstance(value, float) and is_on_gpu(value):
+            return home_of([value]).xp.asarray(value, copy=True)
         if not hasattr(value, "iloc"):
             return value
         self._axes = self._axes or value.axes

@@ -142,9 +142,8 @@ class _OrderEstimator(WeightsEstimator):
         present = present_cells([sample], backend) if job.omits_nan else None
         finite = values if present is None else xp.where(present, values, 0.0)
         checked_range(finite, sample.name, backend)
-        columns = backend.contiguous(values.mT)
-        order = xp.argsort(columns, axis=1, stable=False)  # NaN goes last
-        self._ordered, self._units = xp.take_along_axis(columns, order, axis=1), order
+        order, self._ordered = backend.sort_rows(backend.contiguous(values.mT))
+        self._units = order
         if plan.clusters is not None:
             codes = backend.from_host(plan.clusters.codes)
             self._units = xp.reshape(xp.take(codes, xp.reshape(order, (-1,))), order.shape)
@@ -154,7 +153,7 @@ class _OrderEstimator(WeightsEstimator):
         levels = np.r_[levels, 1 - levels] if self._is_trimmed_mean else np.sort(levels)
         sizes = np.full(width, n)
         if present is not None:
-            sizes = backend.to_host(xp.count_nonzero(present, axis=0))
+            sizes = backend.to_host(backend.reduce(xp.count_nonzero, present, 0))[0]
         # The last anchor lies past all values, so the weight below it is the resample's size.
         anchors = np.vstack([np.outer(levels[:_MOST_ANCHORS], sizes - 1), sizes]).astype(np.int64)
         self._levels, self._anchors = backend.from_host(levels), backend.from_host(anchors)

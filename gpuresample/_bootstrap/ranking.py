@@ -1,8 +1,12 @@
 """AUC and average precision, by one scan over scores that are sorted once."""
 
+import numpy as np
+
 from .._backend import Array
 from .._backend.kernel import Kernel, u64
 from .estimator import Job, WeightsEstimator
+
+_HITS, _MISSES, _AREA = range(3)
 
 
 def _scan_scores(
@@ -15,16 +19,20 @@ def _scan_scores(
     is_positive: Array,
     ends_step: Array,
     is_auc: int,
-    out: Array,
+    bounds: Array,
+    sums: Array,
 ) -> None:
-    """Go from the highest score down; tied scores make one step of the curve."""
-    own = weights[item]
-    hits = 0.0
-    misses = 0.0
-    earlier_hits = 0.0
-    earlier_misses = 0.0
+    """Go down one slice of the scores from the counts in ``sums``. Ties make one step."""
+    part = item // weights.shape[0]
+    replicate = item - part * weights.shape[0]
+    own = weights[replicate]
+    hits = sums[_HITS, part, replicate]
+    misses = sums[_MISSES, part, replicate]
+    earlier_hits = hits
+    earlier_misses = misses
     area = 0.0
-    for place in range(units.shape[0]):
+    for position in range(bounds[part], bounds[part + 1]):
+        place = u64(position)
         weight = own[u64(units[place])]
         hit = weight * is_positive[place]
         hits += hit
@@ -36,8 +44,9 @@ def _scan_scores(
                 area += (hits - earlier_hits) * hits / max(hits + misses, 1e-300)
             earlier_hits = hits
             earlier_misses = misses
-    # With one class both are 0 / 0.
-    out[0, item] = area / (2 * hits * misses) if is_auc > 0 else area / hits * (misses / misses)
+    sums[_HITS, part, replicate] = hits
+    sums[_MISSES, part, replicate] = misses
+    sums[_AREA, part, replicate] = area
 
 
 _SCAN_SCORES = Kernel(_scan_scores, solo=True)
@@ -56,11 +65,25 @@ class RankingEstimator(WeightsEstimator):
         units = order
         if plan.clusters is not None:
             units = xp.take(backend.from_host(plan.clusters.codes), order)
-        self._arguments = units, xp.take(is_positive, order), ends_step, int(is_auc)
+        self.batch, self._is_auc = backend.batch_size(2 * plan.n, 4 * plan.n_units), is_auc
+        # Few replicates of many rows fill a GPU only in slices, which end where steps do.
+        n_slices = min(backend.tuning.solo_teams // self.batch, plan.n // backend.tuning.solo_rows)
+        bounds = backend.from_host(np.linspace(0, plan.n, max(n_slices, 1) + 1).astype(np.int64))
+        if n_slices > 1:
+            (ends,) = xp.nonzero(ends_step)
+            bounds[1:] = xp.take(ends, xp.searchsorted(ends, bounds[1:] - 1)) + 1
+        self._n_slices = bounds.shape[0] - 1
+        self._arguments = units, xp.take(is_positive, order), ends_step, int(is_auc), bounds
         self.shape, self.estimate = (), self._evaluate(self._weights(None))
-        self.batch = backend.batch_size(2 * plan.n, 4 * plan.n_units)
 
     def _evaluate(self, weights: Array) -> Array:
-        out = self._backend.empty((1, weights.shape[0]))
-        self._backend.launch(_SCAN_SCORES, weights.shape[0], weights, *self._arguments, out)
-        return out
+        backend, xp, n_items = self._backend, self._backend.xp, self._n_slices * weights.shape[0]
+        sums = backend.zeros((3, self._n_slices, weights.shape[0]))
+        backend.launch(_SCAN_SCORES, n_items, weights, *self._arguments, sums)
+        if self._n_slices > 1:  # again, now that the counts before each slice are known
+            sums = backend.contiguous(xp.cumulative_sum(sums, axis=1) - sums)
+            backend.launch(_SCAN_SCORES, n_items, weights, *self._arguments, sums)
+        hits, misses = sums[_HITS, -1:, :], sums[_MISSES, -1:, :]
+        area = xp.sum(sums[_AREA, ...], axis=0, keepdims=True)
+        # With one class both are 0 / 0.
+        return area / (2 * hits * misses) if self._is_auc else area / hits * (misses / misses)

@@ -66,7 +66,8 @@ class Sample:
     def take(self, rows: np.ndarray) -> Any:
         if hasattr(self.values, "to_native"):
             return take_rows(self.values, rows)
-        return home_of([self.values]).take_rows(self.values, rows)
+        with (home := home_of([self.values])).activate():
+            return home.take_rows(self.values, rows)
 
 
 def require_drawable(count: int, what: str) -> None:
@@ -177,7 +178,7 @@ def present_cells(samples: list[Sample], backend: Backend) -> Array | None:
     """Return (rows, columns) flags, or None if there is no gap. All samples have the same gaps."""
     xp, sample = backend.xp, samples[0]
     present = ~xp.isnan(xp.reshape(as_float64(sample.values, backend), (sample.n, -1)))
-    counts = backend.to_host(xp.count_nonzero(present, axis=0))
+    counts = backend.to_host(backend.reduce(xp.count_nonzero, present, 0))[0]
     if counts.min() < 2:
         column = (sample.column_names or range(len(counts)))[counts.argmin()]
         raise ValueError(f"Column {column!r} of {sample.name} has fewer than two values. Drop it.")

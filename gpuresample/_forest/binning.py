@@ -55,8 +55,7 @@ class Binned:
 
         def rank_columns(start: int, stop: int) -> None:
             columns = backend.to_float64(backend.contiguous(X[:, start:stop].mT))
-            order = xp.argsort(columns, axis=1, stable=False)  # NaN last
-            ordered = xp.sort(columns, axis=1, stable=False)  # quicker than gathering by the order
+            order, ordered = backend.sort_rows(columns)
             del columns
             is_new = ordered[:, 1:] > ordered[:, :-1]
             distinct = xp.cumulative_sum(xp.astype(is_new, xp.int64), axis=1, include_initial=True)

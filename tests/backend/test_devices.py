@@ -168,3 +168,13 @@ def test_the_self_check_passes_and_can_fail(emulated, monkeypatch, capsys):
     monkeypatch.setattr(emulated, "to_host", lambda array: to_host(array) * 2)
     assert main() == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("n", [50, 70_000])
+def test_long_sorts_and_reductions(backend, n):
+    values = np.random.default_rng(0).normal(size=(n, 3))
+    order, ordered = map(backend.to_host, backend.sort_rows(backend.from_host(values.T.copy())))
+    np.testing.assert_array_equal(order, values.T.argsort())
+    np.testing.assert_array_equal(ordered, np.sort(values.T))
+    largest = backend.reduce(backend.xp.max, backend.from_host(values), 0)
+    np.testing.assert_array_equal(backend.to_host(largest), values.max(axis=0, keepdims=True))

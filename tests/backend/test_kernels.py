@@ -8,6 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import gpuresample as gr
 
 from ..conftest import ROOT
+from ..emulator.backend import RESOURCES
 from ..helpers import run_python
 
 
@@ -49,6 +50,9 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
     with gr.use_device("cuda"):
         run_every_feature()
     assert set(emulated.counts) - {"to_host"} == kernels_in_the_source()
+    # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
+    heavy = {name for name, uses in RESOURCES.items() if max(u["registers"] for u in uses) > 80}
+    assert heavy <= {"grow_subtrees", "search_level"}
 
 
 MODULES = {

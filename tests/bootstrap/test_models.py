@@ -187,3 +187,18 @@ def test_rows_keep_their_kind():
 def test_bad_data(data, statistic, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gr.bootstrap(data, statistic)
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
+def test_ranking_scores_of_many_rows_with_long_ties(device, name):
+    rng = np.random.default_rng(0)
+    truth = rng.random(70_000) < 0.3
+    scores, rows = (
+        (truth + rng.normal(size=70_000)).round(1).clip(0),
+        gr.resample_indices(70_000, 2, rng=0),
+    )
+    result = gr.bootstrap(
+        (truth, scores), name, n_resamples=2, rng=0, method="basic", device=device
+    )
+    expected = [getattr(metrics, f"{name}_score")(truth[own], scores[own]) for own in rows]
+    assert_allclose(result.bootstrap_distribution, expected)

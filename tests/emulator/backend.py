@@ -19,7 +19,7 @@ from gpuresample._backend.cuda import CudaBackend
 from . import toolchain
 
 DEVICE = strict.Device("device1")
-#: For each kernel's name and kind, what its signatures use on an H100.
+#: For each kernel's name, what its signatures use on an H100.
 RESOURCES = {}
 _one_launch_at_a_time = threading.Lock()
 
@@ -116,9 +116,8 @@ class EmulatedBackend(CudaBackend):
 def _compile(source, options, **_):
     """Stand in for CuPy's compiler. No signature runs here unless it also compiles for a GPU."""
     used = toolchain.resources(source, options)
-    RESOURCES.setdefault(
-        re.search(r"__global__ void (\w+)_(teams|solo)", source).groups(), []
-    ).append(used)
+    name = re.search(r"__global__ void (\w+)_(teams|solo)", source)[1]
+    RESOURCES.setdefault(name, []).append(used)
     assert used["spilled_bytes"] == 0, used
     assert used["shared_bytes"] <= toolchain.SHARED_LIMIT, used
     # The widest team must fit a multiprocessor's registers.

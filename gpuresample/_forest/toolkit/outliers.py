@@ -165,7 +165,9 @@ def outlier_scores(
             LeafIndex(leaves, study.trees, study.runner),
             backend.from_host(codes[order]),
         )
-        if (cost := row_cost_of(index)) > _PAIR_COST * n_trees * (n_trees + 1) / 2:
+        # That route has a lane for each tree, which leaves most of a GPU idle.
+        idleness = max(1, backend.tuning.solo_teams / 16 / n_trees)
+        if (cost := row_cost_of(index)) > idleness * _PAIR_COST * n_trees * (n_trees + 1) / 2:
             sums = _sums_by_trees(study, index, classes)
         else:
             sums = backend.empty(n, "uint64")
