@@ -176,7 +176,8 @@ def score(name, n, count):
 
 
 CASES["AUC with ties, n = 1,000,000"] = partial(score, "roc_auc", 10**6, 100)
-CASES["average precision, n = 300"] = partial(score, "average_precision", 300, 2000)
+CASES["AUC, n = 300"] = partial(score, "roc_auc", 300, 2000)
+CASES["average precision, n = 300"] = partial(score, "average_precision", 300, 50)
 
 
 def ols(n, p, count):

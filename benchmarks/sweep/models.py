@@ -63,6 +63,7 @@ for work, *arguments in [
     ("logistic, 200 x 5", LogisticRegression(), (200, 5, 2)),
     ("logistic, 300,000 x 10", LogisticRegression(), (300_000, 10, 2)),
     ("logistic, 3,000 x 500", LogisticRegression(), (3000, 500, 2)),
+    ("KNN, 40,000 x 6", KNeighborsRegressor(), (40_000, 6)),
     ("scaled logistic, 10 classes, 10,000 x 30", scaled(LogisticRegression()), (10_000, 30, 10)),
     ("KNN, 100,000 x 2", KNeighborsRegressor(), (100_000, 2)),
     ("scaled KNN, 5,000 x 200", scaled(KNeighborsClassifier()), (5000, 200, 3)),

@@ -35,6 +35,8 @@ class Tuning:
     solo_tile: int
     #: Rows that a solo team sums; a multiple of ``4 * solo_tile``.
     solo_rows: int
+    #: Beyond this many cells, draws from a table are counted first, since counts fit the cache.
+    gathered_cells: float
     #: Teams, and solo teams, that keep the device busy.
     teams: int
     solo_teams: int
@@ -145,10 +147,14 @@ class Backend(ABC):
             return function(array, keepdims=True)
         return function(array, axis=axis, keepdims=True)
 
+    @abstractmethod
     def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
-        """Return each row's order, and its values in that order. NaN goes last."""
-        order = self.xp.argsort(matrix, axis=1, stable=False)
-        return order, self.xp.sort(matrix, axis=1, stable=False)  # quicker than gathering
+        """Return each float64 row's order, and its values in that order. NaN goes last."""
+
+    def sorted_rows(self, matrix: Array) -> Array:
+        """The same with no order. CuPy sorts a vector much faster than a matrix of one row."""
+        rows = matrix[0, :] if matrix.shape[0] == 1 else matrix
+        return self.xp.reshape(self.xp.sort(rows, axis=-1, stable=False), matrix.shape)
 
     @abstractmethod
     def triangular_factor(self, matrix: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .base import Array, Backend, Tuning
 from .kernel import Kernel
+from .radix import SHORTEST, radix_sort
 
 _CACHE_LINE = 64
 
@@ -32,6 +33,7 @@ class CpuBackend(Backend):
         max_width=1,
         solo_tile=256,
         solo_rows=1 << 16,
+        gathered_cells=1 << 22,
         teams=1,
         solo_teams=1,
         subtree_rows=1 << 20,
@@ -54,6 +56,18 @@ class CpuBackend(Backend):
         if not matrix.flags.c_contiguous:
             return matrix[rows, columns]
         return matrix.ravel().take(rows * matrix.shape[1] + columns)
+
+    def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
+        if matrix.shape[1] >= SHORTEST:
+            return radix_sort(self, matrix, with_order=True)
+        order = np.argsort(matrix, axis=1)
+        return order, np.take_along_axis(matrix, order, axis=1)
+
+    def sorted_rows(self, matrix: Array) -> Array:
+        # A small job would spend longer on loading the kernel.
+        if matrix.shape[1] < SHORTEST or matrix.size < 50 * SHORTEST:
+            return np.sort(matrix, axis=1)
+        return radix_sort(self, matrix, with_order=False)[1]
 
     def triangular_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")

@@ -26,6 +26,7 @@ class CudaBackend(Backend):
         max_width=256,
         solo_tile=2,
         solo_rows=1024,
+        gathered_cells=np.inf,
         teams=2048,
         solo_teams=1 << 17,
         subtree_rows=256,

@@ -28,9 +28,7 @@ class Distribution:
 
     def __init__(self, replicates: Array, backend: Backend) -> None:
         self._backend, xp = backend, backend.xp
-        # NaN sorts last. CuPy sorts a vector much faster than a matrix of one row.
-        rows = replicates[0, :] if replicates.shape[0] == 1 else replicates
-        self._ordered = ordered = xp.reshape(xp.sort(rows, axis=-1, stable=False), replicates.shape)
+        self._ordered = ordered = backend.sorted_rows(replicates)
         n_outputs, total = ordered.shape
         self._has_nan = bool(np.isnan(backend.to_host(ordered[:, -1])).any())
         self.count = np.full((n_outputs, 1), total)

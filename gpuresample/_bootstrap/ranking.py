@@ -58,8 +58,7 @@ class RankingEstimator(WeightsEstimator):
     ) -> None:
         super().__init__(stream, job)
         backend, xp, plan = job.backend, job.backend.xp, self._plan
-        order = xp.argsort(-scores, stable=False)
-        ordered = xp.take(scores, order)
+        order, ordered = (rows[0, :] for rows in backend.sort_rows(-scores[None, :]))
         ends_step = ~backend.zeros(plan.n, "bool")
         ends_step[:-1] = ordered[:-1] != ordered[1:]
         units = order

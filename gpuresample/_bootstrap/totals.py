@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
-from .._backend.kernel import Kernel, prefetch, u64
+from .._backend.kernel import Kernel, f64, prefetch, u64
 from .._draws.base import Draws
 from .._draws.blocks import Blocks
 from .._draws.multipliers import PoissonCounts
@@ -20,6 +20,8 @@ _PRODUCT_COST = 0.01
 _FUSED_TERMS = 5
 # A larger table misses the caches, and its rows are worth asking for ahead.
 _CACHED_CELLS = 1 << 20
+# Rows that are summed by themselves, while they are in the cache.
+_RUN = 1024
 # Replicates that share one pass over streamed rows.
 _STREAMED_BATCH = 128
 
@@ -62,7 +64,8 @@ def _fused_kernel(tile: int, n_terms: int) -> Kernel:
         t4 = 0.0
         for start in range(part * slice_rows, stop, 4 * tile):
             length = min(4 * tile, stop - start)
-            n_blocks = (length + 3) >> 2
+            # Whole vectors of blocks are quicker than a few single ones.
+            n_blocks = min(((length + 31) >> 5) << 3, tile)
             draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
             if n * n_terms > _CACHED_CELLS:
                 for word in range(4):
@@ -89,6 +92,47 @@ def _fused_kernel(tile: int, n_terms: int) -> Kernel:
             totals[term, part, place] = total
 
     return Kernel(sum_drawn_rows, 4 * tile, np.uint64, solo=True)
+
+
+@cache
+def _counting_kernel(tile: int) -> Kernel:
+    def sum_counted_rows(
+        item: int,
+        lane: int,
+        width: int,
+        scratch: Array,
+        first_replicate: int,
+        stream: int,
+        key: Any,
+        n: int,
+        limit: Any,
+        table: Array,
+        counts: Array,
+        totals: Array,
+    ) -> None:
+        """Count one replicate's rows in bytes, which none outgrows, and read the table in order."""
+        own = counts[item]
+        replicate = first_replicate + item
+        for start in range(0, n, 4 * tile):
+            length = min(4 * tile, n - start)
+            n_blocks = (length + 3) >> 2
+            draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
+            for word in range(4):
+                for block in range((length + 3 - word) >> 2):
+                    own[u64(drawn_row(scratch, tile, block, word))] += np.uint8(1)
+        for start in range(0, n, _RUN):
+            stop = min(start + _RUN, n)
+            for term in range(table.shape[1]):
+                even = 0.0
+                odd = 0.0
+                for row in range(start, stop - 1, 2):
+                    even += f64(own[u64(row)]) * table[u64(row), u64(term)]
+                    odd += f64(own[u64(row + 1)]) * table[u64(row + 1), u64(term)]
+                if (stop - start) & 1:
+                    even += f64(own[stop - 1]) * table[stop - 1, term]
+                totals[term, item] += even + odd
+
+    return Kernel(sum_counted_rows, 4 * tile, np.uint64, solo=True)
 
 
 def _add_slices(
@@ -153,6 +197,14 @@ class ResampledTotals:
 
     def _fused(self, draws: Resampler, start: int, count: int) -> Array:
         backend, n_terms = self._backend, self._table.n_terms
+        if self._table.n * n_terms > backend.tuning.gathered_cells:
+            counts, totals = (
+                backend.zeros((count, draws.n), "uint8"),
+                backend.zeros((n_terms, count)),
+            )
+            arguments = start, *draws.kernel_arguments, self._table.values, counts, totals
+            backend.launch(_counting_kernel(backend.tuning.solo_tile), count, *arguments)
+            return totals
         slices = backend.empty((n_terms, self._n_slices, count))
         backend.launch(
             _fused_kernel(backend.tuning.solo_tile, n_terms),

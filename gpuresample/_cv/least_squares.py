@@ -121,10 +121,12 @@ class LeastSquaresRoute(LinearModelRoute):
             super().run(sink)
             return
         wide = Wide(self.design, rows)
-        # A row of zero weight is held out already.
-        bases = [(slice(None), wide.basis(self.strengths[0]))]
-        fitted = next(self._models(self.design, bases, self.solved)).predict(self.all_rows)
-        predictions, truth = backend.to_host(fitted), backend.to_host(self.table.y)
+        truth = backend.to_host(self.table.y)
+        predictions = np.empty((len(self.strengths), *truth.shape))
+        if len(rows) < self.folds.n:  # a row of zero weight is held out already
+            bases = [(slice(None), wide.basis(self.strengths[0]))]
+            fitted = next(self._models(self.design, bases, self.solved)).predict(self.all_rows)
+            predictions[...] = backend.to_host(fitted)
         leverages = np.zeros(predictions.shape[:2])
         for place, alpha in enumerate(self.strengths):
             residuals, leverage = wide.leave_one_out(alpha)

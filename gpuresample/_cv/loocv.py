@@ -21,6 +21,8 @@ from .least_squares import LeastSquaresRoute
 from .results import simplest_within_one_error
 from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
 
+_SMALL = 1 << 20
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LoocvResult(Tabular):
@@ -75,7 +77,7 @@ class LoocvResult(Tabular):
 
 
 class _Errors:
-    """A sink that keeps sums of the squared errors, and all rows only for a single candidate."""
+    """A sink that keeps sums of the squared errors, and all rows if that takes little memory."""
 
     needs_models = False
 
@@ -84,11 +86,10 @@ class _Errors:
         backend, table = route.backend, route.table
         self._parts: dict[tuple[int, int, int], tuple[slice, Array]] = {}
         self.predictions = self.leverage = None
-        if len(route.candidates) == 1:
-            self.predictions, self.leverage = (
-                backend.empty(table.y.shape),
-                backend.empty(table.y.shape[0]),
-            )
+        count = len(route.candidates)
+        if count == 1 or 4 * count * table.y.size <= max(table.X.size, _SMALL):
+            self.predictions = backend.empty((count, *table.y.shape))
+            self.leverage = backend.empty((count, table.y.shape[0]))
         with table.runner.linear_algebra(route.width), np.errstate(all="ignore"):
             route.run(self)
 
@@ -112,9 +113,9 @@ class _Errors:
         ]
         self._parts[rows.start, candidates.start, leverage is None] = (candidates, xp.stack(sums))
         if self.predictions is not None and self.leverage is not None:
-            self.predictions[rows.start : rows.stop, :] = predictions[0, ...]
+            self.predictions[candidates, rows.start : rows.stop, :] = predictions
             if leverage is not None:
-                self.leverage[rows.start : rows.stop] = leverage[0, :]
+                self.leverage[candidates, rows.start : rows.stop] = leverage
         self._progress.advance(0 if leverage is None else losses.shape[0] * len(rows))
 
     def put_fold(self, candidates: slice, fold: int, predict: Callable[[Rows], Array]) -> None:
@@ -214,14 +215,14 @@ def loocv(
             sums[:, numbers] = errors.sums()
         mse, standard_error = _mean_and_error(sums, np.broadcast_to(weights, n))
         best = int(np.argmin(mse))
-        if len(params) > 1:
-            errors = _Errors(
-                LeastSquaresRoute(table, folds, [candidates[best]]), Progress(0, "", False)
-            )
-        by_row = [
-            errors.leverage,
-            *(xp.reshape(a, y.shape) for a in (targets - errors.predictions, errors.predictions)),
-        ]
+        if best not in numbers or errors.predictions is None:
+            numbers, alone = [best], LeastSquaresRoute(table, folds, [candidates[best]])
+            errors = _Errors(alone, Progress(0, "", False))
+        held_out, leverage = (
+            xp.asarray(array[numbers.index(best), ...], copy=len(numbers) > 1 or None)  # type: ignore[index]
+            for array in (errors.predictions, errors.leverage)
+        )
+        by_row = [leverage, *(xp.reshape(a, y.shape) for a in (targets - held_out, held_out))]
         leverage, residuals, predictions = (move(array, home) for array in by_row)
 
     pick = slice(None) if np.ndim(alpha) or np.ndim(degree) else 0

@@ -10,21 +10,13 @@ import numpy as np
 
 from .._backend import Array, Rows
 from .._backend.kernel import Kernel, u64
-from .._heap import TIE, is_nearer, replace_farthest
+from .._heap import TIE, offer, replace_farthest
 from .._linalg.blocks import block_rows, for_blocks
 from .._linalg.features import EPSILON, Features
+from .neighbour_tree import Tree, suits_tree
 
 # Queries of one team.
 _TILE = 256
-
-
-def _offer(query: Array, point: Array, position: int, distances: Array, nearest: Array) -> None:
-    distance = 0.0
-    for column in range(query.shape[0]):
-        gap = query[column] - point[column]
-        distance += gap * gap
-    if is_nearer(distance, position, distances[0], nearest[0]):
-        replace_farthest(distance, position, distances.shape[0], distances, nearest)
 
 
 def _sort_heaps(
@@ -65,7 +57,7 @@ def _keep_nearest(
             for place in range(lane, count, width):
                 if row[u64(first + place)] <= scratch[u64(place)]:  # noqa: SIM102
                     if positions[point] != own_positions[first + place]:
-                        _offer(
+                        offer(
                             queries[first + place],
                             points[point],
                             positions[point],
@@ -88,7 +80,7 @@ class Neighbours:
 
 
 class NeighbourSearch:
-    """Training rows sorted along their widest feature, so that far blocks can be skipped."""
+    """Training rows in a tree, or sorted along their widest feature so that far blocks drop out."""
 
     def __init__(self, features: Features, train: Rows) -> None:
         self._features, self._backend = features, features.runner.backend
@@ -96,6 +88,10 @@ class NeighbourSearch:
         spaced = features(np.asarray(train[:: -(-len(train) // 256)]))
         self._axis = int(xp.argmax(xp.std(spaced, axis=0)))
         keys = self._keys(train)
+        self._tree = None
+        if suits_tree(len(train), features.width):
+            self._tree = Tree(backend.to_host(features(train)), backend)
+            return
         order = np.argsort(keys)
         self._sorted_keys, self._positions = keys[order], backend.from_host(order)
         self._points = backend.empty((len(train), features.width))
@@ -137,9 +133,14 @@ class NeighbourSearch:
             own = backend.from_host(rows[some] if skip_self else np.full(len(some), -1))
             part = Neighbours(found.positions[start:stop, :], found.distances[start:stop, :])
             part.distances[...] = np.inf
-            self._search(self._features(rows[some]), keys[some], own, part, 2 * side)
+            queries = self._features(rows[some])
+            if self._tree is None:
+                self._search(queries, keys[some], own, part, 2 * side)
+            else:
+                self._tree.search(queries, own, part.distances, part.positions)
+            backend.launch(_SORT_HEAPS, len(some), part.distances, part.positions)
 
-        self._features.runner.run(search, len(rows), side)
+        self._features.runner.run(search, len(rows), side * (1 if self._tree is None else 16))
         undo = backend.from_host(np.argsort(order))
         return Neighbours(
             xp.take(found.positions, undo, axis=0), xp.take(found.distances, undo, axis=0)
@@ -185,4 +186,3 @@ class NeighbourSearch:
             backend.launch(_KEEP_NEAREST, -(-len(keys) // _TILE), *arguments, lanes=_TILE)
             if visit & (visit + 1) == 0:  # ever more seldom, since it waits for the device
                 reach = float(xp.max(found.distances[:, 0])) ** 0.5 * (1 + TIE)
-        backend.launch(_SORT_HEAPS, len(keys), found.distances, found.positions)

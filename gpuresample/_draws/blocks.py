@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._backend import Array
 from .._backend.kernel import Kernel, i64, u64
 from .base import Draws
-from .multipliers import exponentials
+from .multipliers import log_uniforms
 from .resampler import Resampler
 
 _LENGTHS = 1
@@ -91,8 +91,8 @@ class Blocks(Draws):
         if not self.is_random or self.length == 1:
             return starts, self.backend.zeros(starts.shape) + float(self.length)
         source = Draws(self.backend, self.n_blocks, self.other_key(_LENGTHS), self.stream)
-        lengths = exponentials(source, replicates)
-        lengths *= -1 / math.log1p(-1 / self.length)
+        lengths = log_uniforms(source, replicates)
+        lengths *= 1 / math.log1p(-1 / self.length)
         lengths += 1.0
         return starts, lengths
 

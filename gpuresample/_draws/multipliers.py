@@ -16,13 +16,14 @@ _RESOLUTION = 1 << 31
 _POISSON_STEPS = np.cumsum([2**32 / math.e / math.factorial(k) for k in range(12)]).astype(np.int64)
 
 
-def exponentials(draws: Draws, replicates: Array) -> Array:
-    """Return (len(replicates), n) standard exponential values."""
+def log_uniforms(draws: Draws, replicates: Array) -> Array:
+    """Return (len(replicates), n) logarithms of uniform values: negated exponential ones."""
     backend = draws.backend
     words = Resampler(backend, _RESOLUTION, draws.key, draws.stream).indices(replicates, draws.n)
     values = backend.xp.astype(words, backend.xp.float64)
     values += 0.5
-    return backend.xp.log(_RESOLUTION / values)
+    values *= 1 / _RESOLUTION
+    return backend.xp.log(values)
 
 
 def _write_poisson(
@@ -81,8 +82,8 @@ class DirichletWeights(Draws):
     has_indices = False
 
     def weights(self, replicates: Array) -> Array:
-        values = exponentials(self, replicates)
-        values /= self.backend.xp.mean(values, axis=1, keepdims=True)
+        values = log_uniforms(self, replicates)
+        values *= 1 / self.backend.xp.mean(values, axis=1, keepdims=True)
         return values
 
 

@@ -11,6 +11,7 @@ from .layout import (
     ROWS_SHIFT,
     SCALE_BITS,
     SET_WORDS,
+    SLOTS,
     SORT_KEYS,
     SQUARES,
     SQUARES_SHIFT,
@@ -42,13 +43,19 @@ def sort_categories(
         slot = best[ORDER + filled]
         value = histogram[cells * slot + cell] << u64(SCALE_BITS if cells > 2 else 0)
         mean = i64(value // (histogram[cells * slot] & u64(WEIGHT)))
-        place = filled
-        while place > 0 and best[u64(SORT_KEYS + place - 1)] > mean:
-            best[u64(SORT_KEYS + place)] = best[u64(SORT_KEYS + place - 1)]
-            best[u64(ORDER + place)] = best[u64(ORDER + place - 1)]
-            place -= 1
-        best[SORT_KEYS + place] = mean
-        best[ORDER + place] = slot
+        best[u64(SORT_KEYS + filled)] = mean * SLOTS + slot
+    gap = 40 if count > 40 else 13 if count > 13 else 1  # Shell's sort
+    while gap > 0:
+        for filled in range(gap, count):
+            moved = best[u64(SORT_KEYS + filled)]
+            place = filled
+            while place >= gap and best[u64(SORT_KEYS + place - gap)] > moved:
+                best[u64(SORT_KEYS + place)] = best[u64(SORT_KEYS + place - gap)]
+                place -= gap
+            best[u64(SORT_KEYS + place)] = moved
+        gap = 13 if gap == 40 else 4 if gap == 13 else 1 if gap == 4 else 0
+    for filled in range(count):
+        best[u64(ORDER + filled)] = best[u64(SORT_KEYS + filled)] & (SLOTS - 1)
     return cell
 
 

@@ -138,14 +138,14 @@ class Likelihood:
             scaled = whitened * xp.sqrt(chances * (1 - chances) * weights).mT
             return scaled.mT @ scaled
         n_rows, width = whitened.shape
-        means = contrasts.mT @ chances
+        means, columns = contrasts.mT @ chances, self._backend.contiguous(whitened.mT)
         hessians = self._backend.zeros((count, self.size, self.size))
         for first in range(contrasts.shape[1]):
             products = (contrasts[:, first:] * contrasts[:, first : first + 1]).mT @ chances
             covariances = (
                 products - means[:, first:, :] * means[:, first : first + 1, :]
             ) * weights
-            scaled = xp.reshape(covariances[:, :, None, :] * whitened.mT, (-1, n_rows))
+            scaled = xp.reshape(covariances[:, :, None, :] * columns, (-1, n_rows))
             strip = xp.reshape(scaled @ whitened, (count, -1, width))
             hessians[:, first * width : (first + 1) * width, first * width :] = strip.mT
         return hessians

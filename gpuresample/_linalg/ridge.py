@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._backend import Rows
+from .._backend import Array, Rows
 from .design import Design
 from .features import EPSILON
 
@@ -189,31 +189,37 @@ class Wide:
             weights = backend.take_rows(design.weights, rows)
         means = weights.mT @ block / xp.sum(weights) * lead
         block -= means
-        block *= xp.sqrt(weights)
+        if design.weights is not None:
+            block *= xp.sqrt(weights)
         matrix = block[:, : design.features.width]
 
         squares, left = xp.linalg.eigh(matrix @ matrix.mT)
         squares = backend.to_host(squares)[lead:]  # centring removes one dimension
         if len(squares) and squares[0] * _MAGNIFICATION > squares[-1]:
             self.values, left = np.sqrt(squares), left[:, lead:]
-            right = matrix.mT @ (left / backend.from_host(self.values))
+            # Costlier than all the rest, and leave-one-out does not need it.
+            self._right: Callable[[], Array] = lambda: (
+                matrix.mT @ (left / backend.from_host(self.values))
+            )
         else:
             left, values, right = xp.linalg.svd(matrix, full_matrices=False)
             values = backend.to_host(values)
             rank = int((values > EPSILON * design.width * values[0]).sum())
-            self.values, left, right = values[:rank], left[:, :rank], right[:rank, :].mT
+            self.values, left = values[:rank], left[:, :rank]
+            self._right = lambda: right[:rank, :].mT
 
-        self._lead, self._right, self._left = lead, backend.to_host(right), backend.to_host(left)
+        self._backend, self._lead, self._left = backend, lead, backend.to_host(left)
         self._weights, self._means = backend.to_host(weights), backend.to_host(means)
         self._targets = backend.to_host(block[:, design.features.width :])
 
     def basis(self, alpha: float) -> Basis:
         """Return a basis that serves every alpha."""
-        stiffness, width = 1 / (self.values**2 + alpha), len(self._right)
+        right = self._backend.to_host(self._right())
+        stiffness, width = 1 / (self.values**2 + alpha), len(right)
         projection = (self.values * np.sqrt(stiffness))[:, None] * (self._left.T @ self._targets)
         return Basis(
             alpha,
-            (self._right * np.sqrt(stiffness))[None],
+            (right * np.sqrt(stiffness))[None],
             stiffness[None],
             projection[None],
             self._means[None, :, :width],

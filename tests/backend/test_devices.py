@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import cupy
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gpuresample as gr
 from gpuresample.__main__ import main
-from gpuresample._backend import cuda, devices
+from gpuresample._backend import cuda, devices, host
 
 from ..emulator.backend import EmulatedBackend, is_emulated
 from ..helpers import run_python
@@ -178,3 +180,20 @@ def test_long_sorts_and_reductions(backend, n):
     np.testing.assert_array_equal(ordered, np.sort(values.T))
     largest = backend.reduce(backend.xp.max, backend.from_host(values), 0)
     np.testing.assert_array_equal(backend.to_host(largest), values.max(axis=0, keepdims=True))
+
+
+@given(
+    st.lists(st.floats(), min_size=1, max_size=9),
+    st.sampled_from([0, 1e-300, 1e-13, 1, 1e9]),
+    st.sampled_from([0, 20]),
+)
+def test_the_radix_sort_equals_numpy(centres, spread, decimals):
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        values = rng.choice(centres, (40, 1000)) + spread * rng.normal(size=(40, 1000)).round(
+            decimals
+        )
+    order, ordered = host.sort_rows(values)
+    for found in (ordered, np.take_along_axis(values, order, axis=1), host.sorted_rows(values)):
+        np.testing.assert_array_equal(found, np.sort(values))
+    assert (np.sort(order) == np.arange(1000)).all()

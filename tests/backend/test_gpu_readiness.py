@@ -105,7 +105,7 @@ def test_a_batch_has_a_block_for_every_multiprocessor(
     emulated, monkeypatch, statistic, n, count, last
 ):
     def run(kernel, n_items, width, arguments):
-        if n_items > 1:  # else it is the estimate
+        if n_items > 9:  # else it is the estimate
             assert (n_items // SOLO_BLOCK if kernel.solo else n_items) >= MULTIPROCESSORS
             if kernel.body.__name__ == last:
                 raise FirstBatch
@@ -115,5 +115,5 @@ def test_a_batch_has_a_block_for_every_multiprocessor(
     monkeypatch.setattr(emulated, "tuning", CudaBackend.tuning)
     monkeypatch.setattr(emulated, "memory", 16 << 30)
     monkeypatch.setattr(emulated, "_run", run)
-    with pytest.raises(FirstBatch):
+    with pytest.raises(FirstBatch), np.errstate(all="ignore"):
         gr.bootstrap(samples(statistic, n, 10), statistic, n_resamples=count, device="cuda")

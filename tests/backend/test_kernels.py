@@ -16,6 +16,7 @@ def kernels_in_the_source():
     return {
         node.args[0].id
         for path in (ROOT / "gpuresample").rglob("*.py")
+        if path.parent.name != "_backend"  # whose own kernels serve one device
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Kernel"
     }
@@ -30,6 +31,9 @@ def run_every_feature():
     gr.bootstrap((x > 0, x[::-1]), "roc_auc", n_resamples=20, scheme=gr.schemes.Stratified(x > 0))
     gr.bootstrap(x, "mean", n_resamples=20, scheme=gr.schemes.Poisson())
     gr.cross_val_score(KNeighborsRegressor(), x[:, None], x)
+    long = np.linspace(0, 1, 2000)
+    gr.bootstrap(long, "var", n_resamples=2, method="basic")
+    gr.cross_val_score(KNeighborsRegressor(), long[:, None], long, cv=2)
     gr.RandomForestRegressor(2, max_depth=5).fit(x[:, None], x).predict(x[:, None])
     gr.RandomForestRegressor(1).fit(x[:9, None], x[:9]).apply(x[:9, None])
     X, y = x[:40, None], x[:40]

@@ -368,3 +368,13 @@ def test_memory_stays_under_one_copy_of_x(estimator, cv, shape):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes
+
+
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_a_tree_finds_the_neighbours_that_a_full_sort_does(device, decimals):
+    rng = np.random.default_rng(0)
+    X, y = (5 * rng.lognormal(size=(1100, 2))).round(decimals), rng.normal(size=1100)
+    distances = ((X[:, None] - X) ** 2).sum(axis=2) + np.diag(np.full(1100, np.inf))
+    expected = y[distances.argsort(kind="stable")[:, :20]].mean(axis=1)
+    found = gr.cross_val_predict(KNeighborsRegressor(20), X, y, cv=sk.LeaveOneOut(), device=device)
+    assert_allclose(found, expected)

@@ -44,6 +44,7 @@ class EmulatedBackend(CudaBackend):
         batch_cost=2e5,
         max_width=64,
         solo_rows=64,
+        gathered_cells=3000,
         teams=8,
         solo_teams=16,
         subtree_rows=24,

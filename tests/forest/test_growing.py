@@ -276,6 +276,6 @@ def test_offsets_past_two_to_the_31():
         Bags(0, n, 20, None),
         Limits(False, p, 9, 2, 1, 0.0, 0.0),
     )
-    grower.grow(Runner(host), forest := Collector(1, p))
+    grower.grow(Runner(host), range(1), (forest := Collector(1, p)).add)
     assert binned.ranks.size > 2**31
     assert (forest.trees().nodes[0, layout.VALUE], forest.importance_sums.argmax()) == (2.5, p - 1)
