@@ -84,6 +84,8 @@ def report(case, device):
     # The first call compiles and warms up. Slow runs are repeated less.
     first = [seconds(side.run) for side in sides]
     repeats = [3 if taken > 2 else 7 if taken > 0.01 else 201 for taken in first]
+    if device != "cpu":  # a GPU's time is dear, and its baselines are slow
+        repeats = [1 if taken > 10 else count for taken, count in zip(first, repeats, strict=True)]
     times, figures, peaks = [[] for _ in sides], {}, {}
     for turn in range(max(repeats)):
         for i, side in enumerate(sides):

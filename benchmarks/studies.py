@@ -117,7 +117,9 @@ def bca_case(name, load):
 def gpu_case(device, name, load):
     import cupy
 
-    return case(name, tuple(map(cupy.asarray, load())), name, 10**6, [], device)
+    data = load()
+    peer = Peer("our CPU route", partial(standard_error, gr, data, name, 10**6, device="cpu"))
+    return case(name, tuple(map(cupy.asarray, data)), name, 10**6, [peer], device)
 
 
 def cases(device):

@@ -96,6 +96,11 @@ def neighbours(task, min_samples_leaf, device):
 
 
 def cases(device):
+    if device != "cpu":
+        return {
+            "importance": partial(importance, device),
+            "proximity": partial(dense_proximity, device),
+        }
     return {
         "importance": partial(importance, device),
         "proximity": partial(dense_proximity, device),

@@ -40,7 +40,7 @@ def emulated(monkeypatch):
     return install(monkeypatch)
 
 
-@pytest.fixture(params=["cpu", "emulated", "cuda"])
+@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     """The name to pass as `device=`, once for each backend."""
     if request.param == "cpu":

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, move
-from .callables import returned_array
 from .estimator import Estimator, Job, Statistic
 from .moments import Formula, MomentEstimator, Moments
 from .samples import Sample
+from .user_code import returned_array
 
 _LEADING_AXES = (
     "It must keep the leading axes: index as `mean[..., 0]` and `cov[..., 0, 1]`, reduce with "

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._backend import Array, move
 from .._inputs.arrays import real_array
-from .callables import forgiving, returned_array
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
 from .samples import Reading, Sample
+from .user_code import forgiving, returned_array
 
 
 @dataclass(repr=False)

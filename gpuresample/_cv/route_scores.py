@@ -10,8 +10,8 @@ from .._backend import Array, Rows, host, move
 from .._inputs.arrays import checked_weights
 from .._metrics import MeanScore
 from .._replay import Replay
+from .fold_fit import guarded_score, quiet_score, rows_of
 from .held_out import HeldOut, Respond
-from .refit import guarded_score, quiet_score, rows_of
 from .route import Route
 from .score_sheet import ScoreSheet
 from .scoring import Scorer

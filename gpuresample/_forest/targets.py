@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import Array, Backend
+from .._backend import Array, Backend, host
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,10 @@ class Targets:
 
     @classmethod
     def of_numbers(cls, y: np.ndarray, weights: np.ndarray | None) -> "Targets":
-        values, codes = np.unique(y, return_inverse=True)
-        return cls(codes, values, 0, weights)
+        (order,), (ordered,) = host.sort_rows(np.asarray(y, np.float64)[None])
+        is_new, codes = np.r_[True, ordered[1:] > ordered[:-1]], np.empty_like(order)
+        codes[order] = np.cumsum(is_new) - 1
+        return cls(codes, ordered[is_new], 0, weights)
 
     @property
     def exponent(self) -> int:

@@ -1,0 +1,41 @@
+"""Take what the user's functions return, or raise."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend, from_tensors, is_on_gpu
+from .._inputs.arrays import as_float64, real_array
+from .estimator import Estimator, Job
+
+
+def returned_array(value: Any, backend: Backend, source: str) -> Array:
+    """Return what a user's function returned as float64 on the backend."""
+    if value is None:
+        raise TypeError(f"{source} returned None. It must return a number or an array.")
+    if _holds_gpu_arrays(value := from_tensors(value)):
+        return backend.xp.stack([returned_array(part, backend, source) for part in value])
+    return as_float64(real_array(value, f"What {source} returns"), backend)
+
+
+def _holds_gpu_arrays(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(
+        is_on_gpu(part) or _holds_gpu_arrays(part) for part in value if not isinstance(part, float)
+    )
+
+
+def forgiving(
+    compute: Callable[[int, int], Array], start: int, stop: int, estimator: Estimator, job: Job
+) -> Array:
+    """Return ``compute(start, stop)``; with ``on_error="omit"``, NaN for each one that fails."""
+    try:
+        return compute(start, stop)
+    except Exception as error:
+        if not job.omits_errors or isinstance(error, MemoryError):
+            raise
+    if stop - start == 1:
+        return job.backend.zeros((prod(estimator.shape), 1)) + np.nan
+    parts = [forgiving(compute, one, one + 1, estimator, job) for one in range(start, stop)]
+    return job.backend.xp.concat(parts, axis=1)
