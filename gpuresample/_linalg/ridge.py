@@ -67,7 +67,7 @@ class Products:
         n_rows: int,
         standardise: bool = False,
     ) -> None:
-        self._design, self._list_roots, self._standardise = design, roots, standardise
+        self._design, self._list_roots = design, roots
         self._tolerance = EPSILON * max(n_rows, design.width)
         lead = design.lead
         self.weight = grams[:, 0, 0] if lead else np.ones(len(grams))
