@@ -81,20 +81,21 @@ def duration(value):
 
 def report(case, device):
     sides = [Peer("gpuresample", case.run), *case.peers]
-    # The first call compiles and warms up. Slow runs are repeated less.
-    first = [seconds(side.run) for side in sides]
+    for side in sides:
+        if side.process == "self":  # R has nothing to compile
+            side.run()
+    figures, peaks, first = zip(
+        *(_measured(one.run, device, one.process) for one in sides), strict=True
+    )
+    # Slow runs are repeated less; on a GPU, whose time is dear, the slowest not at all.
     repeats = [3 if taken > 2 else 7 if taken > 0.01 else 201 for taken in first]
-    if device != "cpu":  # a GPU's time is dear, and its baselines are slow
-        repeats = [1 if taken > 10 else count for taken, count in zip(first, repeats, strict=True)]
-    times, figures, peaks = [[] for _ in sides], {}, {}
-    for turn in range(max(repeats)):
-        for i, side in enumerate(sides):
-            if turn == 0:
-                figures[i], peaks[i], taken = _measured(side.run, device, side.process)
-                times[i].append(taken)
-            elif turn < repeats[i]:
-                time.sleep(0.15 * (repeats[i] < 201))  # the last run's idle threads still spin
-                times[i].append(seconds(side.run))
+    repeats = [1 if device != "cpu" and t > 10 else n for t, n in zip(first, repeats, strict=True)]
+    times = [[taken] for taken in first]
+    for turn in range(1, max(repeats)):
+        for side, count, taken in zip(sides, repeats, times, strict=True):
+            if turn < count:
+                time.sleep(0.15 * (count < 201))  # the last run's idle threads still spin
+                taken.append(seconds(side.run))
     medians = [statistics.median(taken) for taken in times]
     for i in range(1, len(sides)) or [0]:
         peer, ratio, shown = sides[i], medians[i] / medians[0], sorted({0, i})

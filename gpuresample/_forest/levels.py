@@ -181,6 +181,7 @@ def _fill_level(
                 entries[node[DEPTH] & 1],
                 amounts,
                 ranks[feature],
+                ranks[feature],
                 low,
                 stretch,
                 states[number, CELLS],

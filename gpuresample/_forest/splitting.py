@@ -7,7 +7,7 @@ squared-error gains are the same on both.
 from typing import Any
 
 from .._backend import Array
-from .._backend.kernel import atomic_add, f64, i64, log, trailing_zeros, u64
+from .._backend.kernel import atomic_add, f64, i64, log, prefetch, trailing_zeros, u64
 from .categories import credit_for, sort_categories, write_left_set
 from .layout import (
     CONSTANT,
@@ -91,6 +91,7 @@ def fill_histogram(
     entries: Array,
     amounts: Array,
     ranks: Array,
+    upcoming: Array,
     low: int,
     stretch: int,
     cells: int,
@@ -98,7 +99,10 @@ def fill_histogram(
     best: Array,
     marks_slots: bool,
 ) -> None:
-    """With ``marks_slots``, which is for one lane only, note in ``best`` which slots are used."""
+    """With ``marks_slots``, which is for one lane only, note in ``best`` which slots are used.
+
+    The same rows of ``upcoming``, the next feature's ranks, load while these are added.
+    """
     place = first
     # Four rows at a time: a load that follows a store to a computed place may have to wait for it.
     while place + 3 * step < stop:
@@ -106,6 +110,8 @@ def fill_histogram(
         b = slot_of(rank_at(place + step, entries, ranks), low, stretch)
         c = slot_of(rank_at(place + 2 * step, entries, ranks), low, stretch)
         d = slot_of(rank_at(place + 3 * step, entries, ranks), low, stretch)
+        for ahead in range(4):
+            prefetch(upcoming, entries[u64(place + ahead * step)] & FIELD)
         _add_row(place, a, amounts, cells, histogram)
         _add_row(place + step, b, amounts, cells, histogram)
         _add_row(place + 2 * step, c, amounts, cells, histogram)
@@ -118,6 +124,7 @@ def fill_histogram(
         place += 4 * step
     while place < stop:
         a = slot_of(rank_at(place, entries, ranks), low, stretch)
+        prefetch(upcoming, entries[u64(place)] & FIELD)
         _add_row(place, a, amounts, cells, histogram)
         if marks_slots:
             _mark(a, best)

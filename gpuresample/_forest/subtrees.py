@@ -1,14 +1,13 @@
 """The route of small nodes: one lane grows a node's whole subtree."""
 
 from .._backend import Array
-from .._backend.kernel import Kernel, prefetch, u64
+from .._backend.kernel import Kernel, u64
 from .layout import (
     CELLS,
     CODE_SHIFT,
     CONSTANT,
     DEPTH,
     FEATURE,
-    FIELD,
     KEY,
     LEFT_ROWS,
     MAX_CATEGORIES,
@@ -46,9 +45,6 @@ from .splitting import (
 
 #: The smaller child goes first, so the stack is never deeper than the logarithm of the rows.
 STACK_DEPTH = CODE_SHIFT + 2
-# More ranks than this miss the caches, and a small node's are worth asking for ahead.
-_CACHED_RANKS = 1 << 20
-_PREFETCHED_ROWS = 64
 
 
 def _search(
@@ -70,7 +66,6 @@ def _search(
     cells = state[CELLS]
     n_features = ranks.shape[0]
     features = feature_list(settings)
-    is_prefetched = stop - start <= _PREFETCHED_ROWS and ranks.size > _CACHED_RANKS
     top = CONSTANT
     drawn = 0
     while top == CONSTANT and drawn < n_features:
@@ -83,10 +78,6 @@ def _search(
             low = 1
             high = n_levels[feature] if n_levels[feature] >= 0 else MAX_CATEGORIES
             stretch = 1 << STRETCH_BITS
-            if is_prefetched and place + 1 < drawn:
-                upcoming = ranks[state[features + place + 1]]
-                for row in range(start, stop):
-                    prefetch(upcoming, rows[u64(row)] & FIELD)
             if needs_window(n_levels[feature]):
                 low, high = rank_range(start, stop, 1, rows, column)
                 stretch = stretch_for(low, high)
@@ -100,6 +91,7 @@ def _search(
                 rows,
                 amounts,
                 column,
+                ranks[state[features + min(place + 1, drawn - 1)]],
                 low,
                 stretch,
                 cells,
