@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -113,8 +114,12 @@ def predict_case(n_rows, peer, target):
     if n_rows == 1:
         theirs.set_params(n_jobs=1)  # threads only slow one row
 
+    starts = {id(forest): cycle(range(100_000, 200_000, n_rows)) for forest in (ours, theirs)}
+
     def accuracy(forest):
-        return np.mean(forest.predict(X[-n_rows:]) == y[-n_rows:])
+        """Take new rows each time, so that their paths are not in the cache."""
+        rows = slice(start := next(starts[id(forest)]), start + n_rows)
+        return np.mean(forest.predict(X[rows]) == y[rows])
 
     if peer == "scikit-learn":
         with tempfile.TemporaryDirectory() as folder:

@@ -88,14 +88,14 @@ def report(case, device):
         *(_measured(one.run, device, one.process) for one in sides), strict=True
     )
     # Slow runs are repeated less; on a GPU, whose time is dear, the slowest not at all.
-    repeats = [3 if taken > 2 else 7 if taken > 0.01 else 201 for taken in first]
+    repeats = [3 if taken > 2 else 7 for taken in first]
     repeats = [1 if device != "cpu" and t > 10 else n for t, n in zip(first, repeats, strict=True)]
     times = [[taken] for taken in first]
     for turn in range(1, max(repeats)):
         for side, count, taken in zip(sides, repeats, times, strict=True):
             if turn < count:
-                time.sleep(0.15 * (count < 201))  # the last run's idle threads still spin
-                taken.append(seconds(side.run))
+                time.sleep(0.15)  # the last run's idle threads still spin
+                taken.extend(seconds(side.run) for _ in range(1 if min(taken) > 0.01 else 30))
     medians = [statistics.median(taken) for taken in times]
     for i in range(1, len(sides)) or [0]:
         peer, ratio, shown = sides[i], medians[i] / medians[0], sorted({0, i})

@@ -14,7 +14,7 @@ from .harness import Case, Peer
 def client_of(n_workers):
     from distributed import Client
 
-    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
     client = Client(n_workers=n_workers, set_as_default=False, **options)
     atexit.register(client.close)
     return client

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from .._backend import Array, Backend
-from .._backend.kernel import Kernel, i64, u64
+from .._backend.kernel import Kernel, i64, prefetch, u64
 from .._runtime import Runner
 from .bags import Bags
 from .layout import CHILD, FEATURE_SHIFT, IS_CATEGORICAL, LINK, MISSING_RIGHT_SHIFT, VALUE
@@ -14,6 +14,8 @@ from .trees import Trees
 
 # A step down a tree, in the cost of draws, times the usual depth.
 DESCENT_COST = 40
+_TREES_TOGETHER = 32
+_FEW_ROWS = 8
 
 
 def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
@@ -93,6 +95,42 @@ def add_leaf(value: float, scale: float, shares: Array, total: Array) -> None:
     else:
         for column in range(n_classes):
             total[u64(column)] += shares[i64(value) - n_classes, u64(column)]
+
+
+def _add_for_one_row(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    X: Array,
+    nodes: Array,
+    roots: Array,
+    sets: Array,
+    shares: Array,
+    scale: float,
+    totals: Array,
+) -> None:
+    """With too few rows to overlap their loads, step down a few trees together instead."""
+    for first in range(0, roots.shape[0], _TREES_TOGETHER):
+        count = min(_TREES_TOGETHER, roots.shape[0] - first)
+        for tree in range(count):
+            scratch[tree] = 2 * roots[first + tree]
+        is_moving = True
+        while is_moving:
+            is_moving = False
+            for tree in range(count):
+                link = i64(nodes[u64(scratch[tree] + LINK)])
+                if link >= 0:
+                    value = X[item, u64(link >> FEATURE_SHIFT)]
+                    child = child_for(value, nodes[u64(scratch[tree] + VALUE)], link, sets)
+                    scratch[tree] = 2 * (roots[first + tree] + child)
+                    prefetch(nodes, scratch[tree])
+                    is_moving = True
+        for tree in range(count):
+            add_leaf(nodes[u64(scratch[tree] + VALUE)], scale, shares, totals[item])
+
+
+_ADD_FOR_ONE_ROW = Kernel(_add_for_one_row, _TREES_TOGETHER, np.int64, solo=True)
 
 
 @cache
@@ -219,7 +257,10 @@ class DeviceTrees:
     def _means(self, runner: Runner, X: Array, bags: Bags | None, scale: float) -> Array:
         backend, n = self.backend, X.shape[0]
         totals = backend.zeros((n, self.n_outputs + 1))
-        if bags is None:
+        if bags is None and n <= _FEW_ROWS:
+            arrays = self.nodes, self.roots[:-1], self.sets, self.shares
+            backend.launch(_ADD_FOR_ONE_ROW, n, backend.to_float64(X), *arrays, scale, totals)
+        elif bags is None:
             self._add(runner, X, range(self.n_trees), None, scale, totals)
         else:
             device_bags, step = bags.on(backend), backend.batch_size(1e-9, 8 * n, large=True)

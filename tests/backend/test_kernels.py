@@ -38,6 +38,7 @@ def run_every_feature():
     gr.RandomForestRegressor(1).fit(x[:9, None], x[:9]).apply(x[:9, None])
     X, y = x[:40, None], x[:40]
     forest = gr.RandomForestRegressor(9).fit(X, y)
+    forest.predict(X[:1])
     gr.oob_curve(forest, X, y)
     gr.oob_importance(forest, X, y)
     gr.predict_quantiles(forest, X, y, X, 0.5)

@@ -375,3 +375,12 @@ def test_an_integer_that_is_both_name_and_position_is_refused():
     X = pd.DataFrame({1: [0, 1], 2: [0, 1]})
     with pytest.raises(ValueError, match="position and another's name"):
         gr.RandomForestRegressor(categorical_features=[1]).fit(X, [0, 1])
+
+
+def test_a_few_rows_are_predicted_as_many_are(device):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(5, size=(40, 3)) * 1.0, rng.integers(3, size=40)
+    X[rng.random(X.shape) < 0.2] = np.nan
+    forest = gr.RandomForestClassifier(70, categorical_features=[0], device="cpu").fit(X, y)
+    expected = forest.predict_proba(X)[:7]
+    np.testing.assert_array_equal(forest.set_params(device=device).predict_proba(X[:7]), expected)
