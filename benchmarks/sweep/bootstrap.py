@@ -176,7 +176,22 @@ def score(name, n, count):
 
 
 CASES["AUC with ties, n = 1,000,000"] = partial(score, "roc_auc", 10**6, 100)
-CASES["AUC, n = 300"] = partial(score, "roc_auc", 300, 2000)
+
+
+def auc_by_ranks(truth, scores, axis):
+    hits, ranks = truth.sum(axis), stats.rankdata(scores, axis=axis)
+    return ((ranks * truth).sum(axis) / hits - (hits + 1) / 2) / (truth.shape[axis] - hits)
+
+
+# rapidstats overflows its stack on many small resamples.
+CASES["AUC, n = 300"] = partial(
+    against_scipy,
+    lambda: (np.arange(300) % 2, RNG.random(300)),
+    "roc_auc",
+    auc_by_ranks,
+    2000,
+    paired=True,
+)
 CASES["average precision, n = 300"] = partial(score, "average_precision", 300, 50)
 
 
