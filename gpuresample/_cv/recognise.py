@@ -32,7 +32,15 @@ _KNOWN = {
     PolynomialFeatures: {"degree", "interaction_only", "include_bias", "order"},
     LinearRegression: {"fit_intercept", "copy_X", "tol", "n_jobs"},
     Ridge: {"alpha", "fit_intercept", "copy_X", *_SOLVER},
-    LogisticRegression: {"C", "penalty", "fit_intercept", "warm_start", "n_jobs", *_SOLVER},
+    LogisticRegression: {
+        "C",
+        "alpha",
+        "penalty",
+        "fit_intercept",
+        "warm_start",
+        "n_jobs",
+        *_SOLVER,
+    },
     KNeighborsClassifier: _NEIGHBOURS,
     KNeighborsRegressor: _NEIGHBOURS,
 }
@@ -59,7 +67,7 @@ def _require_known(estimator: Any) -> None:
     for name, default in _defaults(kind).items():
         value = getattr(estimator, name)
         if name not in _KNOWN[kind] and not (
-            value is default or (np.isscalar(value) and value == default)
+            value is default or ((np.isscalar(value) or type(value) is tuple) and value == default)
         ):
             raise _unknown(estimator, name)
 
@@ -131,7 +139,11 @@ def _logistic(model: Any, steps: tuple[Step, ...]) -> Candidate:
         raise _unknown(model, "penalty")
     if model.solver == "liblinear":  # penalises the intercept
         raise _unknown(model, "solver")
-    strength = 0.0 if penalty is None else 1 / float(model.C)
+    # From scikit-learn 1.10 on, alpha = 1 / C, and only one of them may be set.
+    alpha, has_c = getattr(model, "alpha", 1.0), isinstance(model.C, Real)
+    if has_c and alpha != 1:
+        raise _unknown(model, "alpha")
+    strength = 0.0 if penalty is None else 1 / float(model.C) if has_c else float(alpha)
     return Candidate(LogisticRoute, steps, strength, bool(model.fit_intercept))
 
 

@@ -378,3 +378,15 @@ def test_a_tree_finds_the_neighbours_that_a_full_sort_does(device, decimals):
     expected = y[distances.argsort(kind="stable")[:, :20]].mean(axis=1)
     found = gr.cross_val_predict(KNeighborsRegressor(20), X, y, cv=sk.LeaveOneOut(), device=device)
     assert_allclose(found, expected)
+
+
+@pytest.mark.skipif(not hasattr(LogisticRegression(), "alpha"), reason="needs scikit-learn 1.10")
+def test_logistic_alpha_is_one_over_c():
+    X = np.random.default_rng(0).normal(size=(80, 2))
+    grid, y = {"alpha": [0.1, 10]}, X[:, 0] + np.sin(9 * X[:, 1]) > 0
+    ours, theirs = (
+        one.GridSearchCV(LogisticRegression(tol=1e-10), grid, scoring="neg_log_loss").fit(X, y)
+        for one in (gr, sk)
+    )
+    assert ours.route_ == "logistic"
+    assert_allclose(*(one.cv_results_["mean_test_score"] for one in (ours, theirs)), 1e-5)
