@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import Array
-from .._inputs.arrays import as_float64, real_array
 from .._inputs.options import flag
 from .estimator import Estimator, Job, Statistic
 from .regression import TABLE_BYTES, Basis, RegressionEstimator
-from .samples import Reading, Sample, checked_range
+from .samples import Reading, Sample, finite_numbers
 from .schemes import Residual, Scheme, Wild
 from .table import Table
 from .totals import weights_batch
@@ -32,8 +31,7 @@ class _LeastSquares(Statistic):
 
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         X, y = samples
-        targets = as_float64(real_array(y.vector, y.name), job.backend)[:, None]
-        checked_range(targets, y.name, job.backend)
+        targets = finite_numbers(y.vector, y.name, job.backend)[:, None]
         kinds = {Residual: _ResampledResiduals, Wild: _SignedResiduals}
         kind = kinds.get(type(job.plans[streams[0]].scheme), _ResampledRows)
         return kind(X, job.backend.xp.asarray(targets, copy=True), self.intercept, streams[0], job)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, on_host
+from .._backend import Array
 from .._backend.kernel import Kernel, f64, i64, u64
-from .._inputs.arrays import as_float64, real_array
+from .._inputs.arrays import as_float64, quantile_levels
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
 from .samples import Sample, checked_range, present_cells
 from .schemes import Bayesian
@@ -228,9 +228,7 @@ def quantile(q: Any) -> Statistic:
     >>> gr.bootstrap(np.arange(101), gr.stats.quantile([0.25, 0.9]), rng=0).statistic
     array([25., 90.])
     """
-    levels = np.array(real_array(on_host(q), "`q`"), np.float64)
-    if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(f"`q` must be a number from 0 to 1, or a list of them, not {q!r}.")
+    levels = quantile_levels(q)
     return _OrderStatistic(f"quantile({levels.tolist()})", levels)
 
 

@@ -12,12 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from .._backend import Array
-from .._inputs.arrays import as_float64, real_array
 from .._linalg.design import Design
 from .._linalg.features import Features
 from .._runtime import Runner, checkpoint
 from .estimator import Job, WeightsEstimator
-from .samples import Sample, checked_range
+from .samples import Sample, finite_numbers
 from .table import Table
 
 # A column that is this near the span of those before it, for its length, adds nothing.
@@ -66,8 +65,7 @@ class RegressionEstimator(WeightsEstimator):
         backend, xp, n = job.backend, job.backend.xp, X.n
         if len(X.columns) > 1:
             raise ValueError(f"{X.name} must be a matrix of features, not {X.values.shape}.")
-        values = xp.reshape(as_float64(real_array(X.values, X.name), backend), (n, -1))
-        checked_range(values, X.name, backend)
+        values = xp.reshape(finite_numbers(X.values, X.name, backend), (n, -1))
         # A copy, since a later interval may need it; on one thread, since batches are spread.
         values = xp.asarray(values, copy=True)
         self._features = Features(Runner(backend, 1), values, (), range(n))

@@ -241,3 +241,10 @@ def require_equal_lengths(samples: list[Sample]) -> None:
 
 def checked_range(values: Array, name: str, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
     return finite_range(values, name, backend, 'leave NaN out with `nan_policy="omit"`')
+
+
+def finite_numbers(values: Any, name: str, backend: Backend) -> Array:
+    """Return checked float64 values on the device. They may be the caller's own memory."""
+    numbers = as_float64(real_array(values, name), backend)
+    checked_range(numbers, name, backend)
+    return numbers

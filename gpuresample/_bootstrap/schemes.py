@@ -1,6 +1,6 @@
 """The rules by which a sample is resampled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -31,8 +31,8 @@ class Scheme:
     def _require_length(self, n: int) -> None:
         pass
 
-    def _drawn(self, *source: Any) -> Draws:
-        return self._draws(*source)
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return self._draws(backend, n, key, stream)
 
     def __repr__(self) -> str:
         shown = (repr(x) if np.isscalar(x) or x is None else "..." for x in vars(self).values())
@@ -75,7 +75,6 @@ class Clustered(Scheme):
 
 class _Block(Scheme):
     _defines_bca = False
-    _draws = Blocks
 
     def _require_length(self, n: int) -> None:
         if next(iter(vars(self).values())) > n:
@@ -88,18 +87,19 @@ class MovingBlock(_Block):
 
     length: int
 
+    _wraps: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         whole_number(self.length, "length", 1)
 
-    def _drawn(self, *source: Any) -> Draws:
-        return self._draws(*source, int(self.length), False, False)  # type: ignore[call-arg]
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return Blocks(backend, n, key, stream, int(self.length), self._wraps, is_random=False)
 
 
 class CircularBlock(MovingBlock):
     """Join blocks of ``length`` consecutive rows, which go on from the last row to the first."""
 
-    def _drawn(self, *source: Any) -> Draws:
-        return replace(super()._drawn(*source), wraps=True)  # type: ignore[call-arg]
+    _wraps = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,8 +112,8 @@ class StationaryBlock(_Block):
         if not (isinstance(self.mean_length, Real) and float(self.mean_length) >= 1):
             raise ValueError(f"`mean_length` must be at least 1, not {self.mean_length!r}.")
 
-    def _drawn(self, *source: Any) -> Draws:
-        return self._draws(*source, float(self.mean_length), True, True)  # type: ignore[call-arg]
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return Blocks(backend, n, key, stream, float(self.mean_length), wraps=True, is_random=True)
 
 
 class Bayesian(Scheme):

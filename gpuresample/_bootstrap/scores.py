@@ -5,19 +5,12 @@ from typing import Any
 
 from .. import _metrics
 from .._backend import Array, Backend
-from .._inputs.arrays import as_float64, real_array
 from .builtins import MEAN, RATIO
 from .classes import GREATER, STRATIFY, class_codes, positives
 from .estimator import Estimator, Job, Statistic
 from .moments import Formula, MomentEstimator, Moments
 from .ranking import RankingEstimator
-from .samples import Reading, Sample, checked_range
-
-
-def _numbers(values: Any, name: str, backend: Backend) -> Array:
-    numbers = as_float64(real_array(values, name), backend)
-    checked_range(numbers[:, None] if numbers.ndim == 1 else numbers, name, backend)
-    return numbers
+from .samples import Reading, Sample, finite_numbers
 
 
 def _share_explained(moments: Moments) -> Array:
@@ -43,7 +36,7 @@ class _Score(Statistic):
 
     def _terms(self, samples: list[Sample], backend: Backend) -> tuple[Any, ...]:
         """Return a formula, and the values per row that it reads."""
-        truth, predicted = (_numbers(one.vector, one.name, backend) for one in samples)
+        truth, predicted = (finite_numbers(one.vector, one.name, backend) for one in samples)
         errors = getattr(_metrics, self.name).terms(backend.xp, truth, predicted)
         return (
             (Formula(_share_explained, 2), truth, errors) if self.name == "r2" else (MEAN, errors)
@@ -66,7 +59,7 @@ class _ShareOfHits(_Score):
 class _LogLoss(_Score):
     def _terms(self, samples: list[Sample], backend: Backend) -> tuple[Any, ...]:
         xp, (classes, (codes,)), given = backend.xp, class_codes(samples[:1]), samples[1]
-        chances = xp.reshape(_numbers(given.values, given.name, backend), (given.n, -1))
+        chances = xp.reshape(finite_numbers(given.values, given.name, backend), (given.n, -1))
         if chances.shape[1] == 1:
             chances = xp.concat([1 - chances, chances], axis=1)
         if chances.shape[1] != len(classes):
@@ -83,7 +76,7 @@ class _Ranking(_Score):
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         is_auc, backend = self.name == "roc_auc", job.backend
         (truth,) = positives(samples[:1], GREATER if is_auc else self.pos_label, self.label)
-        scores = _numbers(samples[1].vector, samples[1].name, backend)
+        scores = finite_numbers(samples[1].vector, samples[1].name, backend)
         return RankingEstimator(backend.from_host(truth), scores, is_auc, streams[0], job)
 
 

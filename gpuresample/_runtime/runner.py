@@ -9,7 +9,7 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._backend import Array, Backend
+from .._backend import Backend
 from .progress import Progress
 from .threads import serial_blas, thread_count
 
@@ -82,25 +82,6 @@ class Runner:
                         helper.result()
                 finally:
                     batches.cancel()
-
-    def collect(
-        self,
-        compute: Callable[[int, int], Array],
-        size: int,
-        n_items: int,
-        batch: int,
-        *,
-        label: str | None = None,
-        serial: bool = False,
-    ) -> Array:
-        """Return the (size, n_items) array whose columns ``compute(start, stop)`` yields."""
-        out = self.backend.empty((size, n_items))
-
-        def store(start: int, stop: int) -> None:
-            out[:, start:stop] = compute(start, stop)
-
-        self.run(store, n_items, batch, label=label, serial=serial)
-        return out
 
     def map(self, function: Callable[[T], R], items: Sequence[T], *, batch: int = 1) -> list[R]:
         """Return the function's value for each item, in order."""

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import Array, on_host, takes_tensors
-from ..._inputs.arrays import real_array
+from ..._backend import Array, takes_tensors
+from ..._inputs.arrays import quantile_levels
 from ..._inputs.options import flag
 from ..base import Forest, Where
 from .leaf_shares import LeafShares
@@ -96,9 +96,7 @@ def predict_quantiles(
     >>> gr.predict_quantiles(forest, X[:400], y[:400], X[400:], [0.05, 0.95]).shape
     (42, 2)
     """
-    asked = real_array(on_host(q), "`q`").astype(float)
-    if asked.ndim > 1 or not asked.size or not ((asked >= 0) & (asked <= 1)).all():
-        raise ValueError(f"`q` must be a number from 0 to 1, or a sequence of those, not {q!r}.")
+    asked = quantile_levels(q)
     distinct, places = np.unique(asked, return_inverse=True)
     with studying(forest, X_train, Where(device, n_jobs, progress)) as study:
         if is_classifier(forest):
