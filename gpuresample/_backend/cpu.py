@@ -61,7 +61,7 @@ class CpuBackend(Backend):
         if matrix.shape[1] >= SHORTEST:
             return radix_sort(self, matrix, with_order=True)
         order = np.argsort(matrix, axis=1)
-        return order, np.take_along_axis(matrix, order, axis=1)
+        return order, self.take_cells(matrix, np.arange(len(matrix))[:, None], order)
 
     def sorted_rows(self, matrix: Array) -> Array:
         # A small job would spend longer on loading the kernel.

@@ -19,6 +19,7 @@ from numba.cpython.unsafe import numbers
 from .kernel import (
     Kernel,
     atomic_add,
+    atomic_add_pair,
     atomic_max,
     barrier,
     globals_of,
@@ -48,11 +49,27 @@ def _raise_to(array: Any, index: Any, value: Any) -> None:
     array[index] = max(array[index], value)
 
 
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointer: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointer)
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _add_pair(context: Any, array: Any, index: Any, source: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pair = ir.VectorType(ir.IntType(64), 2)
+        target = _address(context, builder, array, *arguments[:2], pair.as_pointer())
+        origin = _address(context, builder, source, *arguments[2:], pair.as_pointer())
+        terms = (builder.load(address, align=8, typ=pair) for address in (target, origin))
+        builder.store(builder.add(*terms), target, align=8)
+
+    return numba.void(array, index, source, place), generate
+
+
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        address = _address(context, builder, array, *arguments, cgutils.voidptr_t)
         read, keep_in_cache, is_data = map(cgutils.int32_t, (0, 3, 1))
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -73,6 +90,7 @@ def _inlined(function: Callable[..., Any]) -> Any:
 _ported = {
     barrier: _inlined(_nothing),
     atomic_add: _inlined(_add),
+    atomic_add_pair: _add_pair,
     atomic_max: _inlined(_raise_to),
     log: math.log,
     trailing_zeros: numbers.trailing_zeros,

@@ -14,6 +14,7 @@ import numpy as np
 
 # Casts. Typed loosely because inside a kernel their results mix freely with Python's numbers.
 i64: Any = np.int64
+u8: Any = np.uint8
 u64: Any = np.uint64
 f64: Any = np.float64
 
@@ -26,6 +27,12 @@ def barrier() -> None:
 def atomic_add(array: Any, index: Any, value: Any) -> Any:
     """Add to an element that other lanes or teams of this launch add to; return its old value."""
     raise RuntimeError("atomic_add() runs only inside a kernel")
+
+
+def atomic_add_pair(array: Any, index: Any, source: Any, place: Any) -> None:
+    """Add two neighbouring int64 to two uint64, all in 1-D arrays. A CPU does both at once."""
+    atomic_add(array, index, u64(source[place]))
+    atomic_add(array, index + 1, u64(source[place + 1]))
 
 
 def atomic_max(array: Any, index: Any, value: Any) -> Any:

@@ -3,11 +3,14 @@
 import numpy as np
 
 from .._backend import Array
-from .._backend.kernel import Kernel, i64, u64
+from .._backend.kernel import Kernel, i64, u8, u64
 from .._runtime import Runner
+from .slots import slot_of, stretch_for
 
 _ROWS_PER_ITEM = 4096
 _SHORT_RANKS = 0xFFFF
+# With no more columns, the few cache lines of a row hold all the slots that a node reads from it.
+_NARROW = 256
 
 
 def _write_ranks(
@@ -20,12 +23,14 @@ def _write_ranks(
     distinct: Array,
     n_levels: Array,
     ranks: Array,
+    slots: Array,
 ) -> None:
     """Scatter ranks from sorted order. A category's rank comes from its number."""
     n = order.shape[1]
     parts = (n + _ROWS_PER_ITEM - 1) // _ROWS_PER_ITEM
     column = item // parts
     start = (item - column * parts) * _ROWS_PER_ITEM
+    stretch = stretch_for(1, n_levels[column])
     for place in range(start + lane, min(start + _ROWS_PER_ITEM, n), width):
         value = ordered[column, u64(place)]
         rank = distinct[column, u64(place)] + 1
@@ -33,20 +38,23 @@ def _write_ranks(
             rank = 0
         elif n_levels[column] < 0:
             rank = i64(value) + 1
-        ranks[column, u64(order[column, u64(place)])] = np.uint32(rank)
+        row = u64(order[column, u64(place)])
+        ranks[column, row] = np.uint32(rank)
+        slots[column, row] = u8(slot_of(rank, 1, stretch))
 
 
 _WRITE_RANKS = Kernel(_write_ranks)
 
 
 class Binned:
-    """Ranks of X, column-major, and the way back from ranks to thresholds."""
+    """Ranks of X, their slots in each feature's whole range, and the way back to thresholds."""
 
     def __init__(self, X: Array, categorical: list[int], runner: Runner) -> None:
         self.backend = backend = runner.backend
         xp, (n, p) = backend.xp, X.shape
         self._X = X
-        self.ranks = backend.empty((p, n), "uint32")
+        self.ranks = backend.empty((p, n), "uint16" if n <= _SHORT_RANKS else "uint32")
+        slots = backend.empty((p, n), "uint8")
         is_categorical = np.zeros(p, bool)
         is_categorical[categorical] = True
         #: Each feature's number of ranks; -1 for a categorical one.
@@ -61,14 +69,24 @@ class Binned:
             distinct = xp.cumulative_sum(xp.astype(is_new, xp.int64), axis=1, include_initial=True)
             n_levels = xp.where(self.n_levels[start:stop] < 0, -1, distinct[:, -1] + 1)
             self.n_levels[start:stop] = n_levels
-            arguments = (order, ordered, distinct, n_levels, self.ranks[start:stop, :])
+            arguments = (
+                order,
+                ordered,
+                distinct,
+                n_levels,
+                self.ranks[start:stop, :],
+                slots[start:stop, :],
+            )
             backend.launch(
                 _WRITE_RANKS, (stop - start) * -(-n // _ROWS_PER_ITEM), *arguments, lanes=n
             )
 
         runner.run(rank_columns, p, backend.batch_size(5 * n, 64 * n, large=True))
         if int(xp.max(self.n_levels)) <= _SHORT_RANKS:  # twice as many then fit the caches
-            self.ranks = xp.astype(self.ranks, xp.uint16)
+            self.ranks = xp.astype(self.ranks, xp.uint16, copy=False)
+        #: Flat, with the strides of a row and of a feature.
+        self.slots = xp.reshape(backend.contiguous(slots.mT) if p <= _NARROW else slots, (-1,))
+        self.strides = (p, 1) if p <= _NARROW else (1, n)
 
     def thresholds(self, features: Array, below: Array, above: Array) -> Array:
         """Return values midway between these rows' values; where ``above`` is -1, the largest."""

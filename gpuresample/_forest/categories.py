@@ -2,6 +2,7 @@
 
 from .._backend import Array
 from .._backend.kernel import f64, i64, u64
+from .histograms import sort_keys
 from .layout import (
     FULL_CREDIT,
     IS_ENTROPY,
@@ -44,18 +45,9 @@ def sort_categories(
         value = histogram[cells * slot + cell] << u64(SCALE_BITS if cells > 2 else 0)
         mean = i64(value // (histogram[cells * slot] & u64(WEIGHT)))
         best[u64(SORT_KEYS + filled)] = mean * SLOTS + slot
-    gap = 40 if count > 40 else 13 if count > 13 else 1  # Shell's sort
-    while gap > 0:
-        for filled in range(gap, count):
-            moved = best[u64(SORT_KEYS + filled)]
-            place = filled
-            while place >= gap and best[u64(SORT_KEYS + place - gap)] > moved:
-                best[u64(SORT_KEYS + place)] = best[u64(SORT_KEYS + place - gap)]
-                place -= gap
-            best[u64(SORT_KEYS + place)] = moved
-        gap = 13 if gap == 40 else 4 if gap == 13 else 1 if gap == 4 else 0
+    sort_keys(count, best)
     for filled in range(count):
-        best[u64(ORDER + filled)] = best[u64(SORT_KEYS + filled)] & (SLOTS - 1)
+        best[u64(ORDER + filled)] &= SLOTS - 1
     return cell
 
 

@@ -198,7 +198,7 @@ def _factorise(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
         codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
         distinct = np.fromiter(places, object, len(places))
     else:
-        distinct, codes = np.unique(column, return_inverse=True)
+        codes = np.searchsorted(distinct := np.unique(column), column)
     values = list(map(plain_value, distinct))
     return [
         None if missing else v for v, missing in zip(values, is_missing(distinct), strict=True)

@@ -10,8 +10,8 @@ from .binning import Binned
 from .layout import (
     CHILD,
     FEATURE_SHIFT,
-    FIELD,
     IS_CATEGORICAL,
+    IS_WEIGHTED,
     LEAF,
     LEAF_HIGH,
     LEAF_LOW,
@@ -45,6 +45,8 @@ class Growth:
     units: Array
     tree_units: Array
     amounts: Array
+    #: (features tried, rows): each row's slot in its node's histograms.
+    slots: Array
     #: (2 rows, 2), with LINK 0 where there is no node.
     nodes: Array
     #: A split's two ends, or its set of categories.
@@ -72,7 +74,7 @@ def _sum_leaves(
     span = max(targets[leaf[LEAF_HIGH]] - low, 1e-290)
     for place in range(leaf[LEAF_START] + lane, leaf[LEAF_STOP], width):
         entry = entries[leaf[LEAF_SIDE], place]
-        weight = units_of(entry, settings, weights)
+        weight = units_of(entry, settings[IS_WEIGHTED], weights)
         if settings[N_CLASSES] > 0:
             atomic_add(totals[item], code_of(entry), u64(weight))
         else:
@@ -120,9 +122,8 @@ def _link_nodes(
             sources[_FEATURE, number] = feature
             sources[_CELL, number] = 1 + tree * n_features + feature
             if not link & IS_CATEGORICAL:
-                sources[_BELOW, number] = splits[middle, 0] & FIELD
-                above = splits[middle, 1]
-                sources[_ABOVE, number] = above & FIELD if above else -1
+                sources[_BELOW, number] = splits[middle, 0]
+                sources[_ABOVE, number] = splits[middle, 1]
             link += 1 + 2 * (earlier[middle] - first) - middle
         elif link == LEAF:
             value = values[i64(value)]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
-from .._backend.kernel import Kernel
+from .._backend.kernel import Kernel, i64, u64
+from .._draws.philox import WORD_BITS, philox
 from .._runtime import Runner, checkpoint
 from . import levels
 from .bags import Bags
@@ -27,7 +28,6 @@ from .layout import (
     STOP,
     TOTALS,
 )
-from .node import child_keys
 from .partition import describe_node
 from .subtrees import GROW_SUBTREES, STACK_DEPTH
 from .targets import FixedWeights, Targets
@@ -62,8 +62,9 @@ def _describe_roots(
     offsets: Array,
     roots: Array,
 ) -> None:
+    low, high, _, _ = philox(u64(first_tree + item), u64(0), u64(0), u64(0), key)
     # No split is named after a tree's first row, so that name's odd place is free for the root.
-    tree_key, _ = child_keys(key, first_tree + item)
+    tree_key = i64(high << WORD_BITS | low)
     describe_node(
         roots[item], offsets[item], offsets[item + 1], 2 * offsets[item] + 1, 0, tree_key, item
     )
@@ -84,7 +85,7 @@ class Grower:
             limits.min_leaf,
             targets.is_weighted,
         ]
-        settings += [int(limits.min_share * 2**62)]
+        settings += [int(limits.min_share * 2**62), *binned.strides, binned.has_categories]
         self._settings = backend.from_host(np.array(settings, np.int64))
         self._values = backend.from_host(np.ldexp(targets.values, -targets.exponent))
         self._exact_values = backend.from_host(targets.values)
@@ -108,7 +109,9 @@ class Grower:
             add(trees[start], *self._grow_batch(trees[start], trees.start + stop))
 
         cost = 10 * _CELL_COST * self._n_rows * (self._limits.max_features + 2)
-        batch = self._backend.batch_size(cost, _ROW_BYTES * self._n_rows, large=True)
+        batch = self._backend.batch_size(
+            cost, (_ROW_BYTES + self._limits.max_features) * self._n_rows, large=True
+        )
         runner.run(grow_batch, len(trees), min(batch, max(1, CHILD // self._n_rows)), label="trees")
 
     def _grow_batch(self, first: int, stop: int) -> tuple[Trees, np.ndarray]:
@@ -147,6 +150,7 @@ class Grower:
             units=backend.zeros((1, 1), "int64") if self._weights is None else units,
             tree_units=xp.sum(units, axis=1),
             amounts=backend.empty(2 * capacity, "int64"),
+            slots=backend.empty((self._limits.max_features, capacity), "uint8"),
             nodes=backend.zeros((2 * capacity, 2)),
             splits=backend.empty(
                 (capacity, SET_WORDS if self._binned.has_categories else 2), "int64"
@@ -181,9 +185,24 @@ class Grower:
                 GROW_SUBTREES,
                 teams,
                 roots[start : min(start + step, count), :],
-                *(binned.ranks, binned.n_levels, self._values, self._settings, self._x_log_x),
+                *(
+                    binned.ranks,
+                    binned.slots,
+                    binned.n_levels,
+                    self._values,
+                    self._settings,
+                    self._x_log_x,
+                ),
                 *(self._min_decrease, growth.entries, growth.units, growth.tree_units),
-                *(growth.amounts, growth.nodes, growth.splits, growth.leaves, *workspace, stacks),
+                *(
+                    growth.amounts,
+                    growth.slots,
+                    growth.nodes,
+                    growth.splits,
+                    growth.leaves,
+                    *workspace,
+                    stacks,
+                ),
             )
 
     def _grow_level(self, growth: Growth, level: Array) -> Array:
@@ -219,7 +238,15 @@ class Grower:
             levels.ENCODE, units, values, ranks, n_levels, settings, sums, states, amounts, windows
         )
         over_rows(
-            levels.FILL, amounts, ranks, n_levels, settings, states, windows, histograms, bests
+            levels.FILL,
+            amounts,
+            ranks,
+            n_levels,
+            settings,
+            states,
+            windows,
+            growth.slots,
+            histograms,
         )
         over_nodes(
             levels.SEARCH,
@@ -245,7 +272,9 @@ class Grower:
             gains,
             decreases,
         )
-        over_rows(levels.MOVE, ranks, n_levels, self._min_decrease, decreases, bests, sums)
+        over_rows(
+            levels.MOVE, growth.slots, ranks, n_levels, self._min_decrease, decreases, bests, sums
+        )
         outputs = (growth.nodes, growth.splits, growth.leaves, children)
         over_nodes(
             levels.FINISH,

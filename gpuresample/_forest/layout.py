@@ -26,6 +26,9 @@ SCALE_BITS = 30
 N_CLASSES, IS_ENTROPY, MAX_FEATURES, MAX_DEPTH, MIN_SPLIT, MIN_LEAF, IS_WEIGHTED = range(7)
 # The least share of a tree's weight in a leaf, times 2^62.
 MIN_SHARE = 7
+# How far apart two rows, and two features, lie among the stored slots.
+ROW_STRIDE, FEATURE_STRIDE = 8, 9
+HAS_CATEGORIES = 10
 
 # Columns of a node that waits to be grown. Its rows are entries[depth % 2, start:stop].
 START, STOP, PLACE, DEPTH, KEY, TREE, ROUND = range(7)
@@ -41,16 +44,18 @@ SQUARES_SHIFT = 14
 # A node's int64 state. After CLASS_CELLS come each class's cell, and then the shuffled features.
 CELLS, WEIGHT_SHIFT, CLASS_CELLS = range(3)
 
-# The best split so far, and the int64 workspace of the search for it. The search leaves in CUT the
-# last slot on the left, and `settle` turns that into the last rank.
-FEATURE, CUT, MISSING_RIGHT, LEFT_ROWS, CREDIT, LEFT_SET = range(6)
+# The best split so far, and the int64 workspace of the search for it. CHOICE is the feature's place
+# among those tried. CUT is the last slot on the left, and NEXT the first on the right, or -1 if
+# each of the two holds one rank.
+FEATURE, CHOICE, CUT, NEXT, MISSING_RIGHT, LEFT_ROWS, CREDIT, LEFT_SET = range(8)
 # Features compete with their gains times CREDIT / FULL_CREDIT, which is less for many categories.
 FULL_CREDIT = 1 << 20
 OCCUPIED = LEFT_SET + SET_WORDS
 ORDER = OCCUPIED + SET_WORDS
-SORT_KEYS = LEFT_AMOUNTS = ORDER + SLOTS
+LEFT_AMOUNTS = ORDER + SLOTS
 LEFT_SUMS = LEFT_AMOUNTS + SLOTS
-LEFT_WEIGHTS = LEFT_SUMS + SLOTS
+SORT_KEYS = LEFT_SUMS + SLOTS
+LEFT_WEIGHTS = SORT_KEYS + SLOTS
 
 # Gains that are no split: all rows are alike in the feature, or no cut leaves enough on each side.
 CONSTANT = -2.0

@@ -5,8 +5,10 @@ Several teams share a node's rows, and each of its features has a histogram of i
 
 from .._backend import Array
 from .._backend.kernel import Kernel, atomic_add, atomic_max, i64, u64
+from .histograms import fill_histogram, list_filled
 from .layout import (
     CELLS,
+    CHOICE,
     CONSTANT,
     CUT,
     DEPTH,
@@ -27,16 +29,8 @@ from .layout import (
 )
 from .node import encode, feature_list, plan, record_leaf, shuffle_features, summarise
 from .partition import goes_left, impurity_decrease, move_rows, record_split
-from .splitting import (
-    best_split,
-    fill_histogram,
-    list_slots,
-    needs_window,
-    rank_at,
-    rank_range,
-    settle,
-    stretch_for,
-)
+from .slots import EXACT, compute_slots, is_crowded, needs_window, rank_range, slot_of, stretch_for
+from .splitting import best_split, settle
 
 
 def _share(item: int, teams: int, level: Array) -> tuple[int, int, int]:
@@ -56,9 +50,17 @@ def _feature(node: Array, state: Array, settings: Array, n_features: int, choice
     return state[feature_list(settings) + place]
 
 
-def _window(n_levels: int, window: Array) -> tuple[int, int]:
-    low = MAX_RANK + 1 - i64(window[0]) if needs_window(n_levels) else 1
-    return low, stretch_for(low, i64(window[1]))
+def _window(node: Array, n_levels: int, ends: Array) -> tuple[int, int]:
+    """Return the lowest rank and the stretch, given the ends of the node's own range."""
+    whole = stretch_for(1, n_levels)
+    low = MAX_RANK + 1 - i64(ends[0])
+    high = i64(ends[1])
+    first = slot_of(min(low, high), 1, whole)
+    if needs_window(n_levels) and is_crowded(
+        first, slot_of(high, 1, whole), node[STOP] - node[START]
+    ):
+        return low, stretch_for(low, high)
+    return 1, whole
 
 
 def _summarise_level(
@@ -165,29 +167,21 @@ def _fill_level(
     settings: Array,
     states: Array,
     windows: Array,
+    slots: Array,
     histograms: Array,
-    bests: Array,
 ) -> None:
     number, first, stop = _share(item, teams, level)
     node = level[number]
     for choice in range(settings[MAX_FEATURES]):
         feature = _feature(node, states[number], settings, ranks.shape[0], choice)
         if feature >= 0:
-            low, stretch = _window(n_levels[feature], windows[number][choice])
+            low, stretch = _window(node, n_levels[feature], windows[number][choice])
+            rows = entries[node[DEPTH] & 1]
+            own = slots[choice]
+            compute_slots(first + lane, stop, width, rows, ranks[feature], low, stretch, own)
+            histogram = histograms[number][choice]
             fill_histogram(
-                first + lane,
-                stop,
-                width,
-                entries[node[DEPTH] & 1],
-                amounts,
-                ranks[feature],
-                ranks[feature],
-                low,
-                stretch,
-                states[number, CELLS],
-                histograms[number][choice],
-                bests[number][choice],
-                False,
+                first + lane, stop, width, own, amounts, states[number, CELLS], histogram
             )
 
 
@@ -215,12 +209,13 @@ def _search_level(
         best = bests[number][choice]
         histogram = histograms[number][choice]
         cells = states[number, CELLS]
-        count = list_slots(histogram, cells, SLOTS, best, False)
+        count = list_filled(histogram, cells, SLOTS, best)
         gains[number, choice] = best_split(
             histogram,
             cells,
             count,
             n_levels[feature] < 0,
+            False,
             level[number, KEY],
             sums[number],
             settings,
@@ -228,8 +223,8 @@ def _search_level(
             CONSTANT,
             best,
         )
-        low, stretch = _window(n_levels[feature], windows[number][choice])
-        settle(feature, low, stretch, best)
+        _, stretch = _window(level[number], n_levels[feature], windows[number][choice])
+        settle(feature, choice, stretch == EXACT, best)
 
 
 def _choose_level(
@@ -276,6 +271,7 @@ def _move_level(
     teams: int,
     level: Array,
     entries: Array,
+    slots: Array,
     ranks: Array,
     n_levels: Array,
     min_decrease: float,
@@ -288,13 +284,13 @@ def _move_level(
         node = level[number]
         best = bests[number][0]
         rows = entries[node[DEPTH] & 1]
-        column = ranks[best[FEATURE]]
+        own = slots[best[CHOICE]]
         is_categorical = n_levels[best[FEATURE]] < 0
         n_left = 0
         n_rows = 0
         for place in range(first + lane, stop, width):
-            rank = rank_at(place, rows, column)
-            n_left += goes_left(rank, is_categorical, best[CUT], best[MISSING_RIGHT], best)
+            slot = i64(own[u64(place)])
+            n_left += goes_left(slot, is_categorical, best[CUT], best[MISSING_RIGHT], best)
             n_rows += 1
         left = node[START] + i64(atomic_add(sums[number], LEFT_MOVED, u64(n_left)))
         right = node[STOP] - 1 - i64(atomic_add(sums[number], RIGHT_MOVED, u64(n_rows - n_left)))
@@ -306,7 +302,8 @@ def _move_level(
             entries[~node[DEPTH] & 1],
             left,
             right,
-            column,
+            own,
+            ranks[best[FEATURE]],
             is_categorical,
             best,
             sums[number],

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._backend import Array
 from .._backend.kernel import atomic_add, atomic_max, f64, i64, u64
-from .._draws.philox import LOW_WORD, WORD_BITS, philox, redraw
 from .layout import (
     CELLS,
     CLASS_CELLS,
@@ -16,6 +15,7 @@ from .layout import (
     COUNT_SHIFT,
     DEPTH,
     FIELD,
+    HAS_CATEGORIES,
     HIGH_CODE,
     IS_ENTROPY,
     IS_WEIGHTED,
@@ -48,18 +48,20 @@ from .layout import (
     WEIGHT_SHIFT,
 )
 
-# Streams of a node's key.
-_FEATURE_STREAM = 0
-_CHILD_STREAM = 1
+# The random words of a node's key: its children's keys, and then one for each feature drawn.
+LEFT_KEY, RIGHT_KEY, _FIRST_FEATURE = range(1, 4)
+# A word's leading bits choose a feature; the rest leave room to multiply by the number of columns.
+_CHOICE_BITS = 41
+_GAMMA, _MIXER_1, _MIXER_2 = map(u64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
 
 def code_of(entry: Any) -> Any:
     return (entry >> CODE_SHIFT) & FIELD
 
 
-def units_of(entry: Any, settings: Array, units: Array) -> Any:
+def units_of(entry: Any, is_weighted: int, units: Array) -> Any:
     """Return a row's count, times its weight in fixed point if there are weights."""
-    if settings[IS_WEIGHTED]:
+    if is_weighted:
         return units[u64(entry & FIELD)]
     return entry >> COUNT_SHIFT
 
@@ -87,7 +89,7 @@ def summarise(
     high = 0
     for place in range(first, stop, step):
         entry = entries[u64(place)]
-        total += units_of(entry, settings, units)
+        total += units_of(entry, settings[IS_WEIGHTED], units)
         low = min(low, code_of(entry))
         high = max(high, code_of(entry))
     atomic_add(sums, UNITS, u64(total))
@@ -149,20 +151,25 @@ def encode(
     origin = targets[FIELD - i64(sums[LOW_CODE])]
     scale = (1 << SCALE_BITS) / target_span(sums, targets)
     shift = state[WEIGHT_SHIFT]
+    is_weighted = settings[IS_WEIGHTED]
+    has_categories = settings[HAS_CATEGORIES]
     is_mean = state[CELLS] == 2
     total = 0
     total_sum = 0
     squares = 0
     for place in range(first, stop, step):
         entry = entries[u64(place)]
-        weight = max((units_of(entry, settings, units) + (1 << shift >> 1)) >> shift, 1)
+        weight = units_of(entry, is_weighted, units)
+        if shift > 0:
+            weight = max((weight + (1 << shift >> 1)) >> shift, 1)
         total += (1 << ROWS_SHIFT) + weight
         amounts[u64(2 * place)] = (1 << ROWS_SHIFT) + weight
         if is_mean:
             value = i64((targets[u64(code_of(entry))] - origin) * scale)
             amounts[u64(2 * place + 1)] = weight * value
             total_sum += weight * value
-            squares += weight * (value >> SQUARES_SHIFT) * (value >> SQUARES_SHIFT)
+            if has_categories:
+                squares += weight * (value >> SQUARES_SHIFT) * (value >> SQUARES_SHIFT)
         else:
             cell = state[u64(CLASS_CELLS + code_of(entry))]
             amounts[u64(2 * place + 1)] = cell
@@ -172,26 +179,27 @@ def encode(
     atomic_add(sums, SQUARES, u64(squares))
 
 
+def node_word(key: int, number: int) -> int:
+    """Return a word of SplitMix64 (Steele et al. 2014). Philox would cost more than a small node.
+
+    Keys are such words, so a node's draws depend on its path and not on when it is grown.
+    """
+    word = u64(key) + u64(number) * _GAMMA
+    word = (word ^ word >> u64(30)) * _MIXER_1
+    word = (word ^ word >> u64(27)) * _MIXER_2
+    return i64(word ^ word >> u64(31))
+
+
 def shuffle_features(
     key: int, first: int, stop: int, n_features: int, state: Array, offset: int
 ) -> None:
     """Do steps ``first .. stop - 1`` of a Fisher-Yates shuffle of ``state[offset:]``."""
-    for block in range(first >> 2, (stop + 3) >> 2):
-        w0, w1, w2, w3 = philox(u64(block), u64(0), u64(_FEATURE_STREAM), u64(0), u64(key))
-        for place in range(max(first, 4 * block), min(stop, 4 * block + 4)):
-            word = place & 3
-            choices = n_features - place
-            product = (w0 if word == 0 else w1 if word == 1 else w2 if word == 2 else w3) * u64(
-                choices
-            )
-            if (product & LOW_WORD) < u64(choices):  # only then can it be below the limit
-                limit = u64((1 << 32) - (1 << 32) // choices * choices)
-                if (product & LOW_WORD) < limit:
-                    product = redraw(block, word, 0, _FEATURE_STREAM, u64(key), choices, limit)
-            other = offset + place + i64(product >> WORD_BITS)
-            feature = state[other]
-            state[other] = state[offset + place]
-            state[offset + place] = feature
+    for place in range(first, stop):
+        share = i64(u64(node_word(key, _FIRST_FEATURE + place)) >> u64(64 - _CHOICE_BITS))
+        other = u64(offset + place + (share * (n_features - place) >> _CHOICE_BITS))
+        feature = state[other]
+        state[other] = state[u64(offset + place)]
+        state[u64(offset + place)] = feature
 
 
 def unshuffle_features(count: int, state: Array, offset: int) -> None:
@@ -201,12 +209,6 @@ def unshuffle_features(count: int, state: Array, offset: int) -> None:
         if feature >= count:
             state[offset + feature] = feature
         state[offset + place] = place
-
-
-def child_keys(key: int, number: int) -> tuple[int, int]:
-    """Derive two keys, so that a node's draws depend on its path and not on when it is grown."""
-    w0, w1, w2, w3 = philox(u64(number), u64(0), u64(_CHILD_STREAM), u64(0), u64(key))
-    return i64(w0 | w1 << WORD_BITS), i64(w2 | w3 << WORD_BITS)
 
 
 def record_pure_leaf(node: Array, code: int, nodes: Array) -> None:

@@ -21,11 +21,13 @@ from .layout import (
     MISSING_RIGHT,
     MISSING_RIGHT_SHIFT,
     N_CLASSES,
+    NEXT,
     PLACE,
     RIGHT_END,
     ROUND,
     SCALE_BITS,
     SET_WORDS,
+    SLOTS,
     START,
     STOP,
     TOTALS,
@@ -34,9 +36,11 @@ from .layout import (
     VALUE,
     WEIGHT,
 )
-from .node import child_keys, target_span
+from .node import LEFT_KEY, RIGHT_KEY, node_word, target_span
 
 _BITS_PER_NAT = 1.4426950408889634
+# Rows are ordered by a word of their slot, rank and number.
+_SLOT_SHIFT = 2 * CODE_SHIFT
 
 
 def impurity_decrease(
@@ -58,10 +62,10 @@ def impurity_decrease(
     return share * variance * (2.0 if settings[N_CLASSES] > 0 else span * span)
 
 
-def goes_left(rank: int, is_categorical: bool, cut: int, missing_right: int, best: Array) -> int:
+def goes_left(slot: int, is_categorical: bool, cut: int, missing_right: int, best: Array) -> int:
     if is_categorical:
-        return (best[u64(LEFT_SET + (rank >> 6))] >> (rank & 63)) & 1
-    return i64(u64(rank - missing_right) <= u64(cut - missing_right))
+        return (best[u64(LEFT_SET + (slot >> 6))] >> (slot & 63)) & 1
+    return i64(u64(slot - missing_right) <= u64(cut - missing_right))
 
 
 def move_rows(
@@ -72,6 +76,7 @@ def move_rows(
     target: Array,
     left: int,
     right: int,
+    slots: Array,
     ranks: Array,
     is_categorical: bool,
     best: Array,
@@ -79,23 +84,25 @@ def move_rows(
 ) -> None:
     """Write left rows upwards from ``left`` and the others downwards from ``right``.
 
-    Also note the rows on either side of the gap, between which the threshold will lie: seen from
-    the gap as unsigned numbers, they are the largest and the smallest.
+    Also note the rows on either side of the gap, between which the threshold will lie. With slots
+    counted from the gap, modulo their number, they are the largest and the smallest.
     """
     cut = best[CUT]
     missing_right = best[MISSING_RIGHT]
-    gap = (cut + 1) << CODE_SHIFT
+    n_beside_gap = u64(max(best[NEXT] - cut + 1, 0))
     largest = u64(0)
     smallest = ~u64(0)
     for place in range(first, stop, step):
         entry = source[u64(place)]
-        rank = i64(ranks[u64(entry & FIELD)])
-        is_left = goes_left(rank, is_categorical, cut, missing_right, best)
+        slot = i64(slots[u64(place)])
+        is_left = goes_left(slot, is_categorical, cut, missing_right, best)
         # A mask, since a branch here could not be predicted.
         target[u64(right + ((left - right) & -is_left))] = entry
         left += is_left
         right += is_left - 1
-        end = u64((rank << CODE_SHIFT | entry & FIELD) - gap)
+        end = u64(slot - cut - 1) << u64(_SLOT_SHIFT) | u64(entry & FIELD)
+        if u64(slot - cut) < n_beside_gap:
+            end |= u64(ranks[u64(entry & FIELD)]) << u64(CODE_SHIFT)
         largest = max(largest, end)
         smallest = min(smallest, end)
     atomic_max(sums, LEFT_END, largest)
@@ -128,14 +135,12 @@ def record_split(
         for word in range(SET_WORDS):
             splits[middle, word] = best[LEFT_SET + word]
     else:
-        gap = (best[CUT] + 1) << CODE_SHIFT
-        above = ~i64(sums[RIGHT_END])
-        splits[middle, 0] = gap + i64(sums[LEFT_END])
-        splits[middle, 1] = gap + above if above >= 0 else 0  # 0: only missing values go right
-    left_key = 0
-    right_key = 0
-    if stop - start > 2:  # else both are leaves
-        left_key, right_key = child_keys(node[KEY], 0)
+        above = ~sums[RIGHT_END]
+        has_above = i64(above >> u64(_SLOT_SHIFT)) + best[CUT] + 1 < SLOTS
+        splits[middle, 0] = i64(sums[LEFT_END] & u64(FIELD))
+        splits[middle, 1] = i64(above & u64(FIELD)) if has_above else -1  # only missing go right
+    left_key = node_word(node[KEY], LEFT_KEY)
+    right_key = node_word(node[KEY], RIGHT_KEY)
     depth = node[DEPTH] + 1
     tree = node[TREE]
     describe_node(left, start, middle, 2 * middle, depth, left_key, tree)

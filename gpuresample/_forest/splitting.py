@@ -1,152 +1,36 @@
-"""Kernel helpers that find a feature's best split, from a histogram over the node's own range.
+"""Kernel helpers that find a feature's best split among the used slots of a histogram.
 
 No product here feeds an addition of floats, which a GPU would fuse and a CPU would not; so Gini and
 squared-error gains are the same on both.
 """
 
-from typing import Any
-
 from .._backend import Array
-from .._backend.kernel import atomic_add, f64, i64, log, prefetch, trailing_zeros, u64
+from .._backend.kernel import f64, i64, log, u64
 from .categories import credit_for, sort_categories, write_left_set
+from .histograms import accumulate
 from .layout import (
+    CHOICE,
     CONSTANT,
     CREDIT,
     CUT,
     FEATURE,
-    FIELD,
     FULL_CREDIT,
     IS_ENTROPY,
     LEFT_AMOUNTS,
     LEFT_ROWS,
     LEFT_SUMS,
     LEFT_WEIGHTS,
-    MAX_RANK,
     MIN_LEAF,
     MIN_WEIGHT,
     MISSING_RIGHT,
+    NEXT,
     NO_SPLIT,
-    OCCUPIED,
     ORDER,
     ROWS_SHIFT,
-    SET_WORDS,
     SLOTS,
-    STRETCH_BITS,
     TOTALS,
     WEIGHT,
 )
-
-
-def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -> tuple[int, int]:
-    """Return the lowest and the highest rank that is not missing."""
-    low = MAX_RANK
-    high = 0
-    for place in range(first, stop, step):
-        rank = rank_at(place, entries, ranks)
-        low = min(low, (rank - 1) & MAX_RANK)
-        high = max(high, rank)
-    return low + 1, high
-
-
-def needs_window(n_levels: int) -> bool:
-    """Tell whether a feature has more ranks than slots. Categorical ones count as negative."""
-    return n_levels >= SLOTS
-
-
-def stretch_for(low: int, high: int) -> int:
-    """Return the fraction that maps the ranks from low to high onto the slots."""
-    return min(
-        1 << STRETCH_BITS, i64(u64((SLOTS - 1) << STRETCH_BITS) // u64(max(high - low, 0) + 1))
-    )
-
-
-def slot_of(rank: Any, low: int, stretch: int) -> int:
-    slot = ((i64(rank) - low) * stretch >> STRETCH_BITS) + 1
-    return slot & ~(slot >> 63)  # 0 for a missing value
-
-
-def rank_at(place: int, entries: Array, ranks: Array) -> int:
-    return i64(ranks[u64(entries[u64(place)] & FIELD)])
-
-
-def _add_row(place: int, slot: int, amounts: Array, cells: int, histogram: Array) -> None:
-    amount = amounts[u64(2 * place)]
-    second = amounts[u64(2 * place + 1)]
-    if cells == 2:
-        atomic_add(histogram, u64(2 * slot), u64(amount))
-        atomic_add(histogram, u64(2 * slot + 1), u64(second))
-    else:
-        atomic_add(histogram, u64(cells * slot), u64(amount))
-        atomic_add(histogram, u64(cells * slot + second), u64(amount & WEIGHT))
-
-
-def _mark(slot: int, best: Array) -> None:
-    best[u64(OCCUPIED + (slot >> 6))] |= 1 << (slot & 63)
-
-
-def fill_histogram(
-    first: int,
-    stop: int,
-    step: int,
-    entries: Array,
-    amounts: Array,
-    ranks: Array,
-    upcoming: Array,
-    low: int,
-    stretch: int,
-    cells: int,
-    histogram: Array,
-    best: Array,
-    marks_slots: bool,
-) -> None:
-    """With ``marks_slots``, which is for one lane only, note in ``best`` which slots are used.
-
-    The same rows of ``upcoming``, the next feature's ranks, load while these are added.
-    """
-    place = first
-    # Four rows at a time: a load that follows a store to a computed place may have to wait for it.
-    while place + 3 * step < stop:
-        a = slot_of(rank_at(place, entries, ranks), low, stretch)
-        b = slot_of(rank_at(place + step, entries, ranks), low, stretch)
-        c = slot_of(rank_at(place + 2 * step, entries, ranks), low, stretch)
-        d = slot_of(rank_at(place + 3 * step, entries, ranks), low, stretch)
-        for ahead in range(4):
-            prefetch(upcoming, entries[u64(place + ahead * step)] & FIELD)
-        _add_row(place, a, amounts, cells, histogram)
-        _add_row(place + step, b, amounts, cells, histogram)
-        _add_row(place + 2 * step, c, amounts, cells, histogram)
-        _add_row(place + 3 * step, d, amounts, cells, histogram)
-        if marks_slots:
-            _mark(a, best)
-            _mark(b, best)
-            _mark(c, best)
-            _mark(d, best)
-        place += 4 * step
-    while place < stop:
-        a = slot_of(rank_at(place, entries, ranks), low, stretch)
-        prefetch(upcoming, entries[u64(place)] & FIELD)
-        _add_row(place, a, amounts, cells, histogram)
-        if marks_slots:
-            _mark(a, best)
-        place += step
-
-
-def list_slots(histogram: Array, cells: int, n_slots: int, best: Array, are_marked: bool) -> int:
-    """List the used slots from ``best[ORDER]`` on, and return their number."""
-    count = 0
-    if are_marked:
-        for word in range(SET_WORDS):
-            marks = best[OCCUPIED + word]
-            best[OCCUPIED + word] = 0
-            while marks != 0:
-                best[u64(ORDER + count)] = 64 * word + trailing_zeros(marks)
-                marks = i64(u64(marks) & (u64(marks) - u64(1)))
-                count += 1
-    else:
-        for slot in range(n_slots):
-            best[u64(ORDER + count)] = slot
-            count += i64(histogram[u64(cells * slot)] != u64(0))
-    return count
 
 
 def _leaves_enough(left: int, right: int, min_leaf: int, min_weight: int) -> bool:
@@ -154,20 +38,6 @@ def _leaves_enough(left: int, right: int, min_leaf: int, min_weight: int) -> boo
     return (min(left, right) >= min_leaf << ROWS_SHIFT) & (
         min(left & WEIGHT, right & WEIGHT) >= min_weight
     )
-
-
-def _accumulate_means(histogram: Array, best: Array, count: int) -> None:
-    """Empty the listed slots into running totals."""
-    amount = u64(0)
-    total = u64(0)
-    for place in range(count):
-        start = u64(2 * best[u64(ORDER + place)])
-        amount += histogram[start]
-        total += histogram[start + u64(1)]
-        histogram[start] = u64(0)
-        histogram[start + u64(1)] = u64(0)
-        best[u64(LEFT_AMOUNTS + place)] = i64(amount)
-        best[u64(LEFT_SUMS + place)] = i64(total)
 
 
 def _scan_means(
@@ -264,6 +134,7 @@ def best_split(
     cells: int,
     count: int,
     is_categorical: bool,
+    is_accumulated: bool,
     key: int,
     sums: Array,
     settings: Array,
@@ -277,8 +148,8 @@ def best_split(
     """
     has_missing = best[ORDER] == 0
     cell = sort_categories(histogram, cells, sums, best, count, key) if is_categorical else 0
-    if cells == 2:
-        _accumulate_means(histogram, best, count)
+    if cells == 2 and not is_accumulated:
+        accumulate(histogram, count, best)
     top = CONSTANT if count < 2 else NO_SPLIT
     top_cut = 0
     top_left = 0
@@ -315,6 +186,11 @@ def best_split(
             for place in range(top_cut + 1, count):
                 missing_right |= i64(best[ORDER + place] == 0)
         best[CUT] = best[ORDER + top_cut]
+        best[NEXT] = best[ORDER + min(top_cut + 1, count - 1)]
+        if cells == 2 and top_cut + 1 < count:
+            before = best[LEFT_AMOUNTS + top_cut - 1] if top_cut > 0 else 0
+            if (best[LEFT_AMOUNTS + top_cut + 1] - before) >> ROWS_SHIFT == 2:
+                best[NEXT] = -1
         best[MISSING_RIGHT] = missing_right
         best[CREDIT] = credit
         best[LEFT_ROWS] = top_left >> ROWS_SHIFT
@@ -323,8 +199,9 @@ def best_split(
     return top
 
 
-def settle(feature: int, low: int, stretch: int, best: Array) -> None:
+def settle(feature: int, choice: int, is_exact: bool, best: Array) -> None:
     """Complete a split that `best_split` has just recorded."""
     best[FEATURE] = feature
-    last = low + i64(u64(max((best[CUT] << STRETCH_BITS) - 1, 0)) // u64(stretch))
-    best[CUT] = min(last, MAX_RANK)
+    best[CHOICE] = choice
+    if is_exact:
+        best[NEXT] = -1

@@ -2,22 +2,30 @@
 
 from .._backend import Array
 from .._backend.kernel import Kernel, u64
+from .histograms import (
+    COPIES,
+    FEW,
+    accumulate_few,
+    fill_histogram,
+    fill_in_copies,
+    list_filled,
+    list_marked,
+)
 from .layout import (
     CELLS,
+    CHOICE,
     CODE_SHIFT,
     CONSTANT,
     DEPTH,
     FEATURE,
     KEY,
     LEFT_ROWS,
-    MAX_CATEGORIES,
     MAX_FEATURES,
     NO_SPLIT,
     NODE_COLUMNS,
     SLOTS,
     START,
     STOP,
-    STRETCH_BITS,
     TOTALS,
     TREE,
 )
@@ -33,18 +41,42 @@ from .node import (
     unshuffle_features,
 )
 from .partition import impurity_decrease, move_rows, record_split
-from .splitting import (
-    best_split,
-    fill_histogram,
-    list_slots,
+from .slots import (
+    EXACT,
+    compute_slots,
+    copy_slots,
+    first_rank,
+    is_crowded,
     needs_window,
     rank_range,
-    settle,
+    slot_range,
     stretch_for,
 )
+from .splitting import best_split, settle
 
 #: The smaller child goes first, so the stack is never deeper than the logarithm of the rows.
 STACK_DEPTH = CODE_SHIFT + 2
+# Rows whose stored slots stay in the cache while all the features are read.
+_CHUNK = 256
+
+
+def _narrow(
+    start: int, stop: int, rows: Array, ranks: Array, n_levels: int, slots: Array
+) -> tuple[int, bool]:
+    """Mend the slots if the rows crowd them; return their number, and whether they are exact."""
+    if not needs_window(n_levels):
+        return n_levels + 1 if n_levels >= 0 else SLOTS, True
+    first, last = slot_range(start, stop, slots)
+    if not is_crowded(first, last, stop - start):
+        return last + 1, False
+    whole = stretch_for(1, n_levels)
+    low = first_rank(first, whole)
+    high = first_rank(last + 1, whole) - 1
+    if stretch_for(low, high) != EXACT:  # else the true range could do no better
+        low, high = rank_range(start, stop, 1, rows, ranks)
+    stretch = stretch_for(low, high)
+    compute_slots(start, stop, 1, rows, ranks, low, stretch, slots)
+    return min(max(high - low, 0) + 2, SLOTS), stretch == EXACT
 
 
 def _search(
@@ -52,11 +84,13 @@ def _search(
     rows: Array,
     amounts: Array,
     ranks: Array,
+    stored_slots: Array,
     n_levels: Array,
     settings: Array,
     x_log_x: Array,
     sums: Array,
     state: Array,
+    slots: Array,
     histogram: Array,
     best: Array,
 ) -> float:
@@ -66,45 +100,53 @@ def _search(
     cells = state[CELLS]
     n_features = ranks.shape[0]
     features = feature_list(settings)
+    per_round = 1 if stop - start == 2 else settings[MAX_FEATURES]  # two rows split only one way
     top = CONSTANT
     drawn = 0
     while top == CONSTANT and drawn < n_features:
         first = drawn
-        drawn = min(drawn + settings[MAX_FEATURES], n_features)
+        drawn = min(drawn + per_round, n_features)
         shuffle_features(node[KEY], first, drawn, n_features, state, features)
-        for place in range(first, drawn):
-            feature = state[features + place]
-            column = ranks[feature]
-            low = 1
-            high = n_levels[feature] if n_levels[feature] >= 0 else MAX_CATEGORIES
-            stretch = 1 << STRETCH_BITS
-            if needs_window(n_levels[feature]):
-                low, high = rank_range(start, stop, 1, rows, column)
-                stretch = stretch_for(low, high)
-            # With many rows for its slots, looking at each is quicker than marking the used ones.
-            n_slots = min(max(high - low, 0) + 2, SLOTS)
-            is_marked = 2 * (stop - start) + 6 < n_slots
-            fill_histogram(
-                start,
-                stop,
-                1,
+        chunk = start
+        while chunk < stop:
+            end = min(chunk + _CHUNK, stop)
+            copy_slots(
+                chunk,
+                end,
                 rows,
-                amounts,
-                column,
-                ranks[state[features + min(place + 1, drawn - 1)]],
-                low,
-                stretch,
-                cells,
-                histogram,
-                best,
-                is_marked,
+                stored_slots,
+                settings,
+                state,
+                features + first,
+                drawn - first,
+                slots,
             )
-            count = list_slots(histogram, cells, n_slots, best, is_marked)
+            chunk += _CHUNK
+        for choice in range(drawn - first):
+            feature = state[u64(features + first + choice)]
+            own = slots[choice]
+            is_categorical = n_levels[u64(feature)] < 0
+            n_slots, is_exact = _narrow(
+                start, stop, rows, ranks[u64(feature)], n_levels[u64(feature)], own
+            )
+            is_few = stop - start <= FEW and cells == 2 and not is_categorical
+            if is_few:
+                count = accumulate_few(start, stop, own, amounts, best)
+            else:
+                if cells == 2 and COPIES * n_slots <= min(SLOTS, (stop - start) >> 2):
+                    fill_in_copies(start, stop, own, n_slots, amounts, histogram)
+                else:
+                    fill_histogram(start, stop, 1, own, amounts, cells, histogram)
+                if 2 * (stop - start) + 6 < n_slots:
+                    count = list_marked(start, stop, own, best)
+                else:
+                    count = list_filled(histogram, cells, n_slots, best)
             gain = best_split(
                 histogram,
                 cells,
                 count,
-                n_levels[feature] < 0,
+                is_categorical,
+                is_few,
                 node[KEY],
                 sums,
                 settings,
@@ -113,11 +155,8 @@ def _search(
                 best,
             )
             if gain > max(top, NO_SPLIT):
-                settle(feature, low, stretch, best)
-            if gain > top:
-                top = gain
-                if stop - start == 2:  # every other split of two rows is a tie
-                    break
+                settle(feature, choice, is_exact, best)
+            top = max(top, gain)
     unshuffle_features(drawn, state, features)
     return top
 
@@ -129,6 +168,7 @@ def _grow_subtrees(
     scratch: Array,
     roots: Array,
     ranks: Array,
+    stored_slots: Array,
     n_levels: Array,
     targets: Array,
     settings: Array,
@@ -138,6 +178,7 @@ def _grow_subtrees(
     units: Array,
     tree_units: Array,
     amounts: Array,
+    slots: Array,
     nodes: Array,
     splits: Array,
     leaves: Array,
@@ -181,11 +222,13 @@ def _grow_subtrees(
                     rows,
                     amounts,
                     ranks,
+                    stored_slots,
                     n_levels,
                     settings,
                     x_log_x,
                     sums,
                     state,
+                    slots,
                     histograms[item],
                     best,
                 )
@@ -207,6 +250,7 @@ def _grow_subtrees(
                     moved,
                     start,
                     stop - 1,
+                    slots[best[CHOICE]],
                     ranks[best[FEATURE]],
                     is_categorical,
                     best,

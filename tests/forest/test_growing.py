@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.tree import DecisionTreeRegressor
 
 import gpuresample as gr
@@ -123,6 +124,34 @@ def test_a_seed_gives_the_same_trees_everywhere(backend, monkeypatch, n_classes,
     if hasattr(backend, "counts"):
         assert backend.counts["_move_level"] > 0
         assert backend.counts["_grow_subtrees"] > 0
+
+
+@pytest.mark.parametrize("n_columns", [3, 300])
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_stored_slots_give_the_trees_that_ranks_do(monkeypatch, n_columns, n_classes):
+    """Large nodes compute their slots, and small ones read them and mend the crowded ones."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(70_000 if n_columns == 3 else 900, 1))
+    X = x + rng.normal(size=(len(x), n_columns)) * np.resize([0, 0.02, 1], n_columns)
+    X[:, 1] = X[:, 1].round(2)
+    y = np.sin(3 * x[:, 0]) + rng.normal(0, 0.01, len(x))
+    X[rng.random(X.shape) < 0.03] = np.nan
+    y = np.digitize(y, [-0.3, 0.3]) if n_classes else y
+    criterion = "gini" if n_classes else "squared_error"
+    forest = forest_for(criterion, n_estimators=2, max_features=2, random_state=0, device="cpu")
+    expected = clone(forest).fit(X, y)
+    monkeypatch.setattr(host, "tuning", dataclasses.replace(host.tuning, subtree_rows=2))
+    assert_same_trees(forest.fit(X, y), expected)
+
+
+@pytest.mark.parametrize("n_values", [5, 5000])
+def test_a_threshold_lies_midway_between_the_rows_beside_it(device, n_values):
+    rng = np.random.default_rng(0)
+    x = rng.choice(rng.lognormal(size=n_values), 3000 if device == "cpu" else 400)
+    forest = Regressor(device=device, **ONE_TREE).fit(x[:, None], x)
+    values, is_split = np.unique(x), forest._nodes[:, layout.LINK] != layout.LEAF
+    thresholds = np.sort(forest._nodes[is_split, layout.VALUE])
+    assert_array_equal(thresholds, values[:-1] / 2 + values[1:] / 2)
 
 
 def test_a_warm_start_gives_the_forest_of_one_fit(device):
@@ -270,6 +299,8 @@ def test_offsets_past_two_to_the_31():
         np.full(p, 7),
         np.broadcast_to(x[:, None], (n, p)),
     )
+    slots, binned.slots, binned.strides = binned.slots, np.zeros(p * n, np.uint8), (1, n)
+    binned.slots[-n:] = slots
     grower = Grower(
         binned,
         Targets.of_numbers(1.0 * (x > 2), None),

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuresample as gr
 from gpuresample._backend import devices
+from gpuresample._forest.base import Where
 
 SAVED = Path(__file__).parent / "saved"
 ROWS = np.arange(40)
@@ -20,7 +21,7 @@ LABELS = np.array(["low", "mid", "high"], object)[(ROWS * 7 % 23 // 8 + (ROWS % 
 
 
 def example(device=None):
-    """The forest in saved/version-1.*"""
+    """The data and settings of saved/version-1.*, whose trees later code need not grow again."""
     options = {"class_weight": {"low": 2}, "min_samples_leaf": 2, "oob_score": True}
     forest = gr.RandomForestClassifier(20, random_state=1, device=device, **options)
     return forest.fit(FRAME, LABELS, sample_weight=ROWS % 4, groups=ROWS // 2)
@@ -48,12 +49,16 @@ def test_a_saved_forest_predicts_without_its_device(device, tmp_path, monkeypatc
 
 def test_version_1_files_open():
     expected = np.loadtxt(SAVED / "version-1-probabilities.txt")
-    for forest in (
-        gr.load(SAVED / "version-1.forest"),
-        pickle.loads((SAVED / "version-1.pickle").read_bytes()),
-    ):
+    loaded = gr.load(SAVED / "version-1.forest")
+    unpickled = pickle.loads((SAVED / "version-1.pickle").read_bytes())
+    assert_same(loaded, unpickled)
+    for forest in (loaded, unpickled):
         assert_allclose(forest.predict_proba(FRAME), expected)
-        assert_same(forest, example())
+        assert forest.get_params() == example().get_params()
+        assert vars(forest).keys() == vars(example()).keys()
+        # The toolkit draws a saved forest's bags again, and must find its out-of-bag predictions.
+        trees, runner, X = forest._prepared(FRAME, Where())
+        assert_allclose(trees.predict(runner, X, forest._bags), forest.oob_decision_function_)
         grown = forest.set_params(warm_start=True, n_estimators=21)
         assert grown.fit(FRAME, LABELS, sample_weight=ROWS % 4, groups=ROWS // 2).apply(
             FRAME
@@ -92,7 +97,7 @@ def test_damaged_bytes_never_load_as_another_forest(tmp_path):
         (SAVED / "version-1.forest").read_bytes(),
         np.random.default_rng(0),
     )
-    expected = example()
+    expected = gr.load(SAVED / "version-1.forest")
     for cut in rng.integers(0, len(original), 30):
         path.write_bytes(original[:cut])
         with pytest.raises(ValueError, match="damaged"):
