@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import Array
+from ._backend import Array, home_of
+from ._ranking import Ranking
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -93,17 +94,9 @@ def roc_auc(xp: Any, truth: Array, scores: Array, weights: Array | None) -> Arra
 
     Truth and weights have no leading axes. The last column of ``scores`` counts.
     """
+    backend, n = home_of([scores]), truth.shape[0]
     is_positive = xp.astype(truth[:, 0], xp.float64)
-    weight = 1.0 if weights is None else weights[:, 0]
-    positive, negative = is_positive * weight, (1 - is_positive) * weight
-    flat = xp.reshape(scores[..., -1], (-1, truth.shape[0]))
-    wins = []
-    for place in range(flat.shape[0]):
-        order = xp.argsort(flat[place, :], stable=False)
-        ordered = xp.take(flat[place, :], order)
-        below = xp.cumulative_sum(xp.take(negative, order), include_initial=True)
-        first, last = (xp.searchsorted(ordered, ordered, side=side) for side in ("left", "right"))
-        wins.append(
-            xp.sum(xp.take(positive, order) * (xp.take(below, first) + xp.take(below, last)))
-        )
-    return xp.reshape(xp.stack(wins), scores.shape[:-2]) / (2 * xp.sum(positive) * xp.sum(negative))
+    weights = xp.ones_like(is_positive)[None, :] if weights is None else weights.mT
+    flat = xp.reshape(scores[..., -1], (-1, n))
+    areas = [Ranking(backend, is_positive, flat[i, :])(weights) for i in range(flat.shape[0])]
+    return xp.reshape(xp.concat(areas), scores.shape[:-2])

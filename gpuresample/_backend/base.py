@@ -33,7 +33,9 @@ class Tuning:
     max_width: int
     #: Philox blocks that a solo team draws before it uses them.
     solo_tile: int
-    #: Rows that a solo team sums; a multiple of ``4 * solo_tile``.
+    #: The same for a table in the caches, whose loads then overlap the next draws.
+    short_tile: int
+    #: Rows that a solo team sums; a multiple of four times either tile.
     solo_rows: int
     #: Beyond this many cells, draws from a table are counted first, since counts fit the cache.
     gathered_cells: float

@@ -32,6 +32,7 @@ class CpuBackend(Backend):
         min_width=1,
         max_width=1,
         solo_tile=256,
+        short_tile=16,
         solo_rows=1 << 16,
         gathered_cells=1 << 22,
         teams=1,
@@ -50,7 +51,9 @@ class CpuBackend(Backend):
         return np.ascontiguousarray(array)
 
     def _take(self, array: Array, rows: Array) -> Array:
-        return array[rows]  # numpy.take would first copy all of a strided array
+        is_packed = isinstance(array, np.ndarray) and array.flags.c_contiguous
+        # numpy.take is quicker, but would first copy all of a strided array.
+        return array.take(rows, axis=0) if is_packed else array[rows]
 
     def take_cells(self, matrix: Array, rows: Array, columns: Array) -> Array:
         if not matrix.flags.c_contiguous:

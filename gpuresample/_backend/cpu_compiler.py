@@ -49,7 +49,8 @@ def _raise_to(array: Any, index: Any, value: Any) -> None:
     array[index] = max(array[index], value)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointer: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, element: Any, pointer: Any) -> Any:
+    array, index = element
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), pointer)
 
@@ -58,8 +59,8 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, poin
 def _add_pair(context: Any, array: Any, index: Any, source: Any, place: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pair = ir.VectorType(ir.IntType(64), 2)
-        target = _address(context, builder, array, *arguments[:2], pair.as_pointer())
-        origin = _address(context, builder, source, *arguments[2:], pair.as_pointer())
+        target = _address(context, builder, array, arguments[:2], pair.as_pointer())
+        origin = _address(context, builder, source, arguments[2:], pair.as_pointer())
         terms = (builder.load(address, align=8, typ=pair) for address in (target, origin))
         builder.store(builder.add(*terms), target, align=8)
 
@@ -69,7 +70,7 @@ def _add_pair(context: Any, array: Any, index: Any, source: Any, place: Any) -> 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments, cgutils.voidptr_t)
+        address = _address(context, builder, array, arguments, cgutils.voidptr_t)
         read, keep_in_cache, is_data = map(cgutils.int32_t, (0, 3, 1))
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -10,7 +10,7 @@ import numpy as np
 
 from .base import Array, Backend, Tuning
 from .cuda_compiler import SOLO_BLOCK, compiled
-from .kernel import Kernel
+from .kernel import MAX_WIDTH, Kernel
 
 _LONG = 1 << 16
 
@@ -23,8 +23,9 @@ class CudaBackend(Backend):
         cache_bytes=1 << 30,
         batch_bytes=8 << 30,
         min_width=32,
-        max_width=256,
+        max_width=MAX_WIDTH,
         solo_tile=2,
+        short_tile=2,
         solo_rows=1024,
         gathered_cells=np.inf,
         teams=2048,

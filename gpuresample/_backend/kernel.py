@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+#: Lanes in the widest team of any device.
+MAX_WIDTH = 256
+
 # Casts. Typed loosely because inside a kernel their results mix freely with Python's numbers.
 i64: Any = np.int64
 u8: Any = np.uint8

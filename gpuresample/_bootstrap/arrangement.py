@@ -9,7 +9,8 @@ from .._backend import Backend, home_of, on_host
 from .._inputs.labels import as_labels, category_order, row_codes
 from .difference import Difference
 from .estimator import Statistic
-from .samples import Reading, Sample, missing_cells, read_samples
+from .reading import read_samples
+from .samples import Reading, Sample, missing_cells
 from .schemes import Plan, Scheme, checked_scheme
 
 

@@ -10,7 +10,7 @@ from .._draws.base import Draws
 from .._inputs.arrays import typical_values
 from .._runtime import Runner
 from .table import Table
-from .totals import ResampledTotals
+from .totals import resampled_totals
 
 # A variance below this share of the terms that it is made of is rounding.
 _NOISE = 1e-14
@@ -82,7 +82,7 @@ class DeltaMethod:
 
         self._all_widths = widths + [max(widths[i], widths[j]) for i, j in pairs(len(widths))]
         self._table = Table(runner, (table.n, sum(self._all_widths)), terms)
-        self._totals = ResampledTotals(self._table, draws)
+        self._totals = resampled_totals(self._table, draws).compute
 
     def errors(self, formula: Callable[[list[Dual]], Dual], replicates: range | None) -> Array:
         """Return (replicates, columns) standard errors of a formula of the terms' totals."""

@@ -13,6 +13,9 @@ from .._runtime import Runner
 _QUARTILES = np.array([[0.0, 0.25, 0.5, 0.75, 1.0]])
 # Sorting a replicate, in the cost of draws.
 _SORT_COST = 8
+# A shorter row does not repay threads.
+_LONG = 1 << 19
+_SAMPLE = 4096
 
 
 def in_blocks(work: Callable[[slice], None], replicates: Array, runner: Runner) -> None:
@@ -23,12 +26,31 @@ def in_blocks(work: Callable[[slice], None], replicates: Array, runner: Runner) 
         runner.run(lambda start, stop: work(slice(start, stop)), n_outputs, batch)
 
 
+def _sorted_in_parts(replicates: Array, runner: Runner) -> Array:
+    """Sort one long row, with a range of its values for each thread."""
+    backend, xp, row, n_parts = runner.backend, runner.backend.xp, replicates[0, :], runner.threads
+    sample = np.sort(backend.to_host(row[:_SAMPLE]))
+    pivots = np.fmin(sample[np.arange(1, n_parts) * _SAMPLE // n_parts], np.inf)  # never NaN
+
+    def sort_part(part: int) -> Array:
+        is_own = ~(row < float(pivots[part - 1])) if part else row < float(pivots[0])
+        if 0 < part < n_parts - 1:
+            is_own &= row < float(pivots[part])
+        return backend.sorted_rows(xp.take(row, xp.nonzero(is_own)[0])[None, :])
+
+    return xp.concat(runner.map(sort_part, range(n_parts)), axis=1)
+
+
 class Distribution:
     """The (outputs, replicates) block of a bootstrap distribution. NaN is left out."""
 
-    def __init__(self, replicates: Array, backend: Backend) -> None:
+    def __init__(self, replicates: Array, backend: Backend, runner: Runner | None = None) -> None:
+        """With a ``runner``, there is one output, and no other work for its threads."""
         self._backend, xp = backend, backend.xp
-        self._ordered = ordered = backend.sorted_rows(replicates)
+        if runner is not None and replicates.size >= _LONG and runner.threads > 1:
+            self._ordered = ordered = _sorted_in_parts(replicates, runner)
+        else:
+            self._ordered = ordered = backend.sorted_rows(replicates)
         n_outputs, total = ordered.shape
         self._has_nan = bool(np.isnan(backend.to_host(ordered[:, -1])).any())
         self.count = np.full((n_outputs, 1), total)

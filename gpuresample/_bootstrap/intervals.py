@@ -60,7 +60,9 @@ def summarise(replicates: Array, evidence: Evidence, rule: IntervalRule, runner:
 
     def summarise_block(outputs: slice) -> None:
         centre = evidence.estimate[outputs, None]
-        distribution = Distribution(replicates[outputs, :], backend)
+        distribution = Distribution(
+            replicates[outputs, :], backend, runner if n_outputs == 1 else None
+        )
         mean, deviation = distribution.mean_and_deviation()
         is_constant = distribution.minimum == distribution.maximum
         is_fallback = np.zeros_like(is_constant)

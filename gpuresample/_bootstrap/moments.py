@@ -19,7 +19,7 @@ from .delta import DeltaMethod, Dual, pairs, side_by_side
 from .estimator import Estimator, Job
 from .samples import Sample, checked_range, present_cells
 from .table import Table
-from .totals import ResampledTotals
+from .totals import resampled_totals
 
 # A variance below this share of its mean square has lost four digits to cancellation.
 _CANCELLATION = 1e-4
@@ -114,11 +114,10 @@ class MomentEstimator(Estimator):
                 self._moments(side_by_side(self._total, self._widths), plan.n)
             )
 
-        self._resampled_totals = ResampledTotals(self._table, draws)
+        self._resampled_totals, self.batch = resampled_totals(self._table, draws)
         self.shape = (*estimate.shape[:-2], *columns)
         self.estimate = self._flat(estimate)
         self.streams = frozenset([stream])
-        self.batch = self._resampled_totals.batch
         self.has_closed_form = formula.is_smooth and plan.is_exchangeable
         if self.shape == columns:
             self.labels = samples[0].column_names

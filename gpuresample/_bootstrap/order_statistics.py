@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
-from .._backend.kernel import Kernel, f64, i64, u64
+from .._backend.kernel import MAX_WIDTH, Kernel, barrier, f64, i64, u64
 from .._inputs.arrays import as_float64, quantile_levels
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
 from .samples import Sample, checked_range, present_cells
@@ -109,14 +109,20 @@ def _find_trimmed_mean(
     )
     # About the lowest kept value, whose own share then does not matter.
     base = values[low]
-    excess = (total - cut - below) * (values[high] - base)
-    for place in range(low + 1, high):
+    excess = 0.0
+    for place in range(low + 1 + lane, high, width):
         excess += own[u64(ids[u64(place)])] * (values[u64(place)] - base)
-    out[0, column, replicate] = base + excess / (total - 2 * cut)
+    scratch[lane] = excess
+    barrier()
+    if lane == 0:
+        excess = (total - cut - below) * (values[high] - base)
+        for other in range(width):
+            excess += scratch[other]
+        out[0, column, replicate] = base + excess / (total - 2 * cut)
 
 
 _FIND_QUANTILES = Kernel(_find_quantiles, solo=True)
-_FIND_TRIMMED_MEAN = Kernel(_find_trimmed_mean, solo=True)
+_FIND_TRIMMED_MEAN = Kernel(_find_trimmed_mean, MAX_WIDTH)
 
 
 @dataclass(repr=False)
@@ -145,7 +151,7 @@ class _OrderEstimator(WeightsEstimator):
         order, self._ordered = backend.sort_rows(backend.contiguous(values.mT))
         self._units = order
         if plan.clusters is not None:
-            codes = backend.from_host(plan.clusters.codes)
+            codes = plan.clusters.codes_on(backend)
             self._units = xp.reshape(xp.take(codes, xp.reshape(order, (-1,))), order.shape)
 
         self._is_trimmed_mean, levels = statistic.is_trimmed_mean, statistic.levels.ravel()
@@ -204,6 +210,7 @@ class _OrderEstimator(WeightsEstimator):
             self._levels,
             int(self._is_whole),
             out,
+            lanes=self._plan.n // 8,
         )
         if len(self._given_order) > 1:
             out = backend.take_rows(out, self._given_order)

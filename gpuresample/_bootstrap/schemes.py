@@ -241,4 +241,4 @@ class Plan:
         """Spread (count, units) values to (count, rows)."""
         if self.clusters is None:
             return of_units
-        return backend.xp.take(of_units, backend.from_host(self.clusters.codes), axis=1)
+        return backend.xp.take(of_units, self.clusters.codes_on(backend), axis=1)

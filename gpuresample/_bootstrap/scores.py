@@ -5,11 +5,11 @@ from typing import Any
 
 from .. import _metrics
 from .._backend import Array, Backend
+from .._ranking import Ranking
 from .builtins import MEAN, RATIO
 from .classes import GREATER, STRATIFY, class_codes, positives
-from .estimator import Estimator, Job, Statistic
+from .estimator import Estimator, Job, Statistic, WeightsEstimator
 from .moments import Formula, MomentEstimator, Moments
-from .ranking import RankingEstimator
 from .samples import Reading, Sample, finite_numbers
 
 
@@ -77,7 +77,24 @@ class _Ranking(_Score):
         is_auc, backend = self.name == "roc_auc", job.backend
         (truth,) = positives(samples[:1], GREATER if is_auc else self.pos_label, self.label)
         scores = finite_numbers(samples[1].vector, samples[1].name, backend)
-        return RankingEstimator(backend.from_host(truth), scores, is_auc, streams[0], job)
+        return _RankingEstimator(backend.from_host(truth), scores, is_auc, streams[0], job)
+
+
+class _RankingEstimator(WeightsEstimator):
+    def __init__(
+        self, is_positive: Array, scores: Array, is_auc: bool, stream: int, job: Job
+    ) -> None:
+        super().__init__(stream, job)
+        backend, plan = job.backend, self._plan
+        self.batch = backend.batch_size(2 * plan.n, 4 * plan.n_units)
+        units = None if plan.clusters is None else plan.clusters.codes_on(backend)
+        self._ranking = Ranking(
+            backend, is_positive, scores, is_auc=is_auc, units=units, batch=self.batch
+        )
+        self.shape, self.estimate = (), self._evaluate(self._weights(None))
+
+    def _evaluate(self, weights: Array) -> Array:
+        return self._ranking(weights)
 
 
 def roc_auc() -> Statistic:

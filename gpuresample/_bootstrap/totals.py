@@ -1,7 +1,8 @@
 """Column totals of a table over resampled units, by the quickest route for the draws."""
 
+from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -162,61 +163,58 @@ def weights_batch(table: Table) -> int:
     return table.backend.batch_size(cost, n_bytes, large=True)
 
 
-class ResampledTotals:
-    """Gives the (terms, stop - start) sums of a table over resamples ``start .. stop - 1``."""
+class ResampledTotals(NamedTuple):
+    #: Gives the (terms, stop - start) sums of a table over resamples ``start .. stop - 1``.
+    compute: Callable[[int, int], Array]
+    batch: int
 
-    def __init__(self, table: Table, draws: Draws) -> None:
-        self._table, self._draws = table, draws
-        self._backend = backend = draws.backend
-        n, n_terms = table.n, table.n_terms
-        is_narrow = n_terms <= _FUSED_TERMS and table.values is not None
-        self._n_slices = -(-n // backend.tuning.solo_rows)
-        self._is_fused = is_narrow and isinstance(draws, Resampler)
-        self._running_sums = None
-        if self._is_fused:
-            self.batch = backend.batch_size(n, 8 * n_terms * (self._n_slices + 3))
-        elif is_narrow and isinstance(draws, Blocks):
-            self._running_sums = draws.running_sums(table.values)
-            self.batch = backend.batch_size(8 * draws.n_blocks, 12 * draws.n_blocks)
-        elif isinstance(draws, PoissonCounts):
-            self.batch = max(weights_batch(table), _STREAMED_BATCH)
-        else:
-            self.batch = weights_batch(table)
 
-    def __call__(self, start: int, stop: int) -> Array:
-        backend, table, draws = self._backend, self._table, self._draws
-        if self._is_fused and isinstance(draws, Resampler):
-            return self._fused(draws, start, stop - start)
-        replicates = backend.arange(start, stop)
-        if self._running_sums is not None and isinstance(draws, Blocks):
-            return draws.totals(self._running_sums, replicates)
-        if isinstance(draws, PoissonCounts):
-            step = max(256, backend.batch_size(self.batch, 4 * (self.batch + table.n_terms)))
-            return table.streamed(partial(draws.weights, replicates), step)
-        return table.weighted(draws.weights(replicates))
-
-    def _fused(self, draws: Resampler, start: int, count: int) -> Array:
-        backend, n_terms = self._backend, self._table.n_terms
-        if self._table.n * n_terms > backend.tuning.gathered_cells:
-            counts, totals = (
-                backend.zeros((count, draws.n), "uint8"),
-                backend.zeros((n_terms, count)),
-            )
-            arguments = start, *draws.kernel_arguments, self._table.values, counts, totals
-            backend.launch(_counting_kernel(backend.tuning.solo_tile), count, *arguments)
-            return totals
-        slices = backend.empty((n_terms, self._n_slices, count))
-        backend.launch(
-            _fused_kernel(backend.tuning.solo_tile, n_terms),
-            self._n_slices * count,
-            start,
-            backend.tuning.solo_rows,
-            *draws.kernel_arguments,
-            backend.xp.reshape(self._table.values, (-1,)),
-            slices,
+def resampled_totals(table: Table, draws: Draws) -> ResampledTotals:
+    backend, n, n_terms = draws.backend, table.n, table.n_terms
+    is_narrow = n_terms <= _FUSED_TERMS and table.values is not None
+    if is_narrow and isinstance(draws, Resampler):
+        route = _counted if n * n_terms > backend.tuning.gathered_cells else _fused
+        batch = backend.batch_size(n, 8 * n_terms * (n // backend.tuning.solo_rows + 4))
+        return ResampledTotals(partial(route, table, draws), batch)
+    if is_narrow and isinstance(draws, Blocks):
+        of_blocks = partial(draws.totals, draws.running_sums(table.values))
+        batch = backend.batch_size(8 * draws.n_blocks, 12 * draws.n_blocks)
+        return ResampledTotals(lambda *span: of_blocks(backend.arange(*span)), batch)
+    if isinstance(draws, PoissonCounts):
+        batch = max(weights_batch(table), _STREAMED_BATCH)
+        step = max(256, backend.batch_size(batch, 4 * (batch + n_terms)))
+        return ResampledTotals(
+            lambda *span: table.streamed(partial(draws.weights, backend.arange(*span)), step), batch
         )
-        if self._n_slices == 1:
-            return slices[:, 0, :]
-        totals = backend.empty((n_terms, count))
-        backend.launch(_ADD_SLICES, n_terms * count, slices, totals)
-        return totals
+    return ResampledTotals(
+        lambda *span: table.weighted(draws.weights(backend.arange(*span))), weights_batch(table)
+    )
+
+
+def _counted(table: Table, draws: Resampler, start: int, stop: int) -> Array:
+    backend, count = draws.backend, stop - start
+    counts, totals = backend.zeros((count, draws.n), "uint8"), backend.zeros((table.n_terms, count))
+    arguments = start, *draws.kernel_arguments, table.values, counts, totals
+    backend.launch(_counting_kernel(backend.tuning.solo_tile), count, *arguments)
+    return totals
+
+
+def _fused(table: Table, draws: Resampler, start: int, stop: int) -> Array:
+    backend, n_terms, count = draws.backend, table.n_terms, stop - start
+    n_slices = -(-table.n // backend.tuning.solo_rows)
+    is_near = table.n * n_terms <= _CACHED_CELLS // 2
+    slices = backend.empty((n_terms, n_slices, count))
+    backend.launch(
+        _fused_kernel(backend.tuning.short_tile if is_near else backend.tuning.solo_tile, n_terms),
+        n_slices * count,
+        start,
+        backend.tuning.solo_rows,
+        *draws.kernel_arguments,
+        backend.xp.reshape(table.values, (-1,)),
+        slices,
+    )
+    if n_slices == 1:
+        return slices[:, 0, :]
+    totals = backend.empty((n_terms, count))
+    backend.launch(_ADD_SLICES, n_terms * count, slices, totals)
+    return totals

@@ -33,8 +33,7 @@ def evaluate(
             own = {number: estimators[number] for number in numbers}
             RouteScores(task, route, own, scorers[numbers[0]], sheet).run(pool=pool)
     if plan.refits:
-        refit_scores(
-            task, {i: (estimators[i], scorers[i]) for i in sorted(plan.refits)}, sheet, pool=pool
-        )
+        work = {i: (estimators[i], scorers[i]) for i in sorted(plan.refits)}
+        refit_scores(task, work, sheet, pool=pool, on_threads=plan.refits_suit_threads)
     sheet.settle_failures()
     return sheet, plan

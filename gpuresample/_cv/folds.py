@@ -42,10 +42,8 @@ class Folds:
             raise ValueError(
                 "`cv` yields no splits. A generator can be used only once; pass a list."
             )
-        rows = np.concatenate(tests)
-        is_range = bool((np.diff(rows) == 1).all())
         offsets = np.cumsum([0, *map(len, tests)])
-        return cls(n, range(int(rows[0]), int(rows[-1]) + 1) if is_range else rows, offsets, trains)
+        return cls(n, _as_range(np.concatenate(tests)), offsets, trains)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -58,6 +56,11 @@ class Folds:
 
     def train(self, fold: int) -> np.ndarray:
         return self._trains[fold] if fold in self._trains else _complement(self.test(fold), self.n)
+
+    def ordered_train(self, fold: int) -> Rows:
+        """The same in increasing order, which is quicker to read; a range if it can be."""
+        rows = np.sort(self._trains[fold]) if fold in self._trains else self.train(fold)
+        return _as_range(rows)
 
     @cached_property
     def smallest_train(self) -> int:
@@ -104,6 +107,10 @@ class Folds:
 def as_index(rows: Rows) -> Any:
     """Return what indexes a host array by these rows fastest."""
     return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def _as_range(rows: np.ndarray) -> Rows:
+    return range(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
 
 
 def _complement(rows: Rows, n: int) -> np.ndarray:

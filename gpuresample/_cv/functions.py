@@ -114,7 +114,7 @@ def cross_val_predict(
     if verbose:
         print(f"{len(task.folds)} folds: {plan.describe()}")
     if plan.refits:
-        joined = refit_predictions(task, estimator, method)
+        joined = refit_predictions(task, estimator, method, on_threads=plan.refits_suit_threads)
         result = [part[order] for part in joined] if isinstance(joined, list) else joined[order]
     else:
         ((_, route),) = plan.routes

@@ -51,12 +51,7 @@ class HeldOut:
         self._progress = Progress(shape[0] * shape[1], "cross-validation", task.options.progress)
 
     def run(self) -> None:
-        runner = self._route.table.runner
-        with (
-            closing(self._progress),
-            runner.linear_algebra(self._route.width),
-            np.errstate(all="ignore"),
-        ):
+        with closing(self._progress), self._route.solving():
             self._route.run(self)
 
     def _columns(self, method: str) -> int:

@@ -1,6 +1,6 @@
 """The route of LinearRegression and Ridge."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -11,7 +11,8 @@ from .._backend import Array, Rows
 from .._linalg.blocks import block_rows, for_blocks
 from .._linalg.design import Design, LinearModels
 from .._linalg.features import Powers
-from .._linalg.ridge import Basis, Products, Wide
+from .._linalg.ridge import Basis, Products
+from .._linalg.wide import Wide
 from .folds import Folds, as_index
 from .linear_models import LinearModelRoute, centred_form
 from .route import Candidate, Sink, Table
@@ -47,7 +48,10 @@ class LeastSquaresRoute(LinearModelRoute):
             first += len(alphas)
 
     def _models(
-        self, design: Design, bases: list[tuple[slice, Basis]], candidates: list[Candidate]
+        self,
+        design: Design,
+        bases: Sequence[tuple[slice, Basis | Wide]],
+        candidates: list[Candidate],
     ) -> Iterator[LinearModels]:
         alphas = np.array([candidate.strength for candidate in candidates])
         shape = (len(bases[0][1].rank), len(candidates))
@@ -67,9 +71,8 @@ class LeastSquaresRoute(LinearModelRoute):
     ) -> LinearModels:
         is_one_width = candidates[0].width(self.table) == design.features.width
         if is_one_width and design.features.width >= len(rows):
-            bases = [(slice(None), Wide(design, rows).basis(candidates[0].strength))]
-        else:
-            bases = list(self._bases(Products.of_rows(design, rows), candidates))
+            return next(self._models(design, [(slice(None), Wide(design, rows))], candidates))
+        bases = list(self._bases(Products.of_rows(design, rows), candidates))
         return next(self._models(design, bases, candidates))
 
     def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels]:
@@ -124,7 +127,7 @@ class LeastSquaresRoute(LinearModelRoute):
         truth = backend.to_host(self.table.y)
         predictions = np.empty((len(self.strengths), *truth.shape))
         if len(rows) < self.folds.n:  # a row of zero weight is held out already
-            bases = [(slice(None), wide.basis(self.strengths[0]))]
+            bases = [(slice(None), wide)]
             fitted = next(self._models(self.design, bases, self.solved)).predict(self.all_rows)
             predictions[...] = backend.to_host(fitted)
         leverages = np.zeros(predictions.shape[:2])

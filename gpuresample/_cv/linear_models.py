@@ -12,6 +12,7 @@ from .._backend import Array, Rows
 from .._linalg.design import Design, LinearModels
 from .._linalg.features import Centre, Powers, Scale, Step
 from .._linalg.ridge import Products
+from .._linalg.wide import Wide
 from .folds import Folds, as_index
 from .partition import training_products
 from .route import Candidate, Route, Sink, Table
@@ -112,7 +113,22 @@ class LinearModelRoute(Route):
         return Products.of_rows(self.design, self.all_rows, self.standardise)
 
     def run(self, sink: Sink) -> None:
-        self._run_folds(range(len(self.folds)), sink)
+        (self._in_row_space() or self)._run_folds(range(len(self.folds)), sink)
+
+    def _in_row_space(self) -> "LinearModelRoute | None":
+        """Return the same models of at most n features, if there are many more and no scaler.
+
+        Rotating the features changes no prediction, so only the span of the rows matters.
+        """
+        table, first, is_scaled = self.table, self.candidates[0], Scale in map(type, self.steps)
+        if is_scaled or first.width(table) != self.width or self.width < 2 * self.folds.n:
+            return None
+        features = table.features(self.steps, self.all_rows)
+        wide = Wide(Design(features, None, None, first.intercept, self.all_rows), self.all_rows)
+        if not wide.is_well_conditioned:  # else an extreme row could blur the others
+            return None
+        rotated = replace(table, X=self.backend.from_host(wide.coordinates()))
+        return type(self)(rotated, self.folds, [replace(c, steps=()) for c in self.candidates])
 
     def _run_folds(self, folds: Iterable[int], sink: Sink) -> None:
         everyone = slice(0, len(self.candidates))
@@ -150,7 +166,7 @@ class LinearModelRoute(Route):
         return self._fit(design, self._weighted(rows), candidates, sink)
 
     def _run_alone(self, fold: int, sink: Sink) -> None:
-        train = self.folds.train(fold)
+        train = self.folds.ordered_train(fold)
         models = self._fit_rows(self.solved, train, sink)
         fits = [models] * len(self.candidates)
         for place in self._undetermined(models):

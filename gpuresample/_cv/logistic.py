@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from .._backend import Rows
 from .._linalg.design import Design, LinearModels
 from .._linalg.logistic import Likelihood, Problems, inverted, newton, quasi_newton
-from .._linalg.ridge import Basis, Products, Wide
+from .._linalg.ridge import Basis, Products
+from .._linalg.wide import Wide
 from .folds import Folds, as_index
 from .linear_models import FitError, LinearModelRoute
 from .route import MISSING_CLASS, Candidate, Sink, Table

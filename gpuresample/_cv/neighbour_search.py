@@ -17,6 +17,7 @@ from .neighbour_tree import Tree, suits_tree
 
 # Queries of one team.
 _TILE = 256
+_WIDE = 64
 
 
 def _sort_heaps(
@@ -104,21 +105,17 @@ class NeighbourSearch:
         )
 
     def _keys(self, rows: Rows) -> np.ndarray:
-        backend, keys = self._backend, self._backend.empty(len(rows))
+        backend, keys, largest = self._backend, self._backend.empty(len(rows)), []
 
         def store(places: range, some: Rows) -> None:
             block = self._features(some)
-            # NaN marks a row whose squared distances would overflow.
-            largest = backend.xp.max(backend.xp.abs(block), axis=1)
-            keys[places.start : places.stop] = backend.xp.where(
-                largest < 1e150, block[:, self._axis], np.nan
-            )
+            keys[places.start : places.stop] = block[:, self._axis]
+            largest.append(backend.xp.max(backend.xp.abs(block)))
 
         for_blocks(self._features.runner, rows, block_rows(backend, self._features.width), store)
-        result = backend.to_host(keys)
-        if np.isnan(result).any():
+        if not (backend.to_host(backend.xp.stack(largest)) < 1e150).all():
             raise ValueError("The squared distances between rows of `X` overflow. Rescale it.")
-        return result
+        return backend.to_host(keys)
 
     def find(self, rows: Rows, k: int, *, skip_self: bool = False) -> Neighbours:
         """With ``skip_self``, row i is training row i, and not its own neighbour."""
@@ -140,7 +137,9 @@ class NeighbourSearch:
                 self._tree.search(queries, own, part.distances, part.positions)
             backend.launch(_SORT_HEAPS, len(some), part.distances, part.positions)
 
-        self._features.runner.run(search, len(rows), side * (1 if self._tree is None else 16))
+        # Each batch of queries prepares the points anew, which for wide ones is costly.
+        tiles = 16 if self._tree else 1 + (self._features.width >= _WIDE)
+        self._features.runner.run(search, len(rows), side * tiles)
         undo = backend.from_host(np.argsort(order))
         return Neighbours(
             xp.take(found.positions, undo, axis=0), xp.take(found.distances, undo, axis=0)
@@ -151,17 +150,19 @@ class NeighbourSearch:
     ) -> None:
         backend, xp = self._backend, self._backend.xp
         centre = queries[len(keys) // 2, :]
-        ones = xp.ones_like(centre)[:, None]
-        margin = 1 - 8 * EPSILON * (queries.shape[1] + 4)
+        width = queries.shape[1]
+        margin = 1 - 8 * EPSILON * (width + 4)
 
-        def extended(block: Array, factor: float, norm_first: bool) -> Array:
+        def extended(block: Array, norm_column: int) -> Array:
             """Return rows whose products are squared distances, less their rounding error."""
-            block = block - centre
-            norms = margin * (block * block) @ ones
-            ends = [norms, xp.ones_like(norms)]
-            return xp.concat([factor * block, *(ends if norm_first else ends[::-1])], axis=1)
+            out = backend.empty((block.shape[0], width + 2))
+            out[:, :width] = block = block - centre
+            out[:, width:] = 1.0
+            out[:, norm_column] = margin * xp.vecdot(block, block)
+            return out
 
-        right = extended(queries, -2.0, norm_first=False).mT
+        right = extended(queries, width + 1).mT
+        right[:width, :] *= -2.0
         starts = np.arange(0, len(self._sorted_keys), step)
         stops = np.minimum(starts + step, len(self._sorted_keys))
         gaps = np.maximum(
@@ -173,7 +174,7 @@ class NeighbourSearch:
                 break
             span = slice(int(starts[block]), int(stops[block]))
             points = self._points[span, :]
-            bounds = extended(points, 1.0, norm_first=True) @ right
+            bounds = extended(points, width) @ right
             arguments = (
                 bounds,
                 queries,

@@ -9,9 +9,11 @@ from .._backend import Array, Rows
 from .._linalg.blocks import split
 from .._linalg.features import Scale
 from .neighbour_search import NeighbourSearch
+from .neighbour_tree import suits_tree
 from .route import MISSING_CLASS, Route, Sink
 
 _VOTE_BYTES = 8 << 20
+_TREES_TOGETHER = 4
 
 
 class NeighboursRoute(Route):
@@ -42,14 +44,21 @@ class NeighboursRoute(Route):
                 assert isinstance(some, range)
                 sink.put_rows(everyone, some, self._predict(search, table.y, some, skip_self=True))
             return
-        for fold in range(len(folds)):
-            train = folds.train(fold)
+        # A tree is built on one thread, but is small, so several are built at a time.
+        together = _TREES_TOGETHER if suits_tree(folds.smallest_train, self.width) else 1
+        for some in split(range(len(folds)), together):
+            self._run_folds(list(some), codes, sink)
+
+    def _run_folds(self, numbers: list[int], codes: np.ndarray | None, sink: Sink) -> None:
+        table, trains = self.table, [self.folds.train(fold) for fold in numbers]
+        searches = table.runner.map(
+            lambda train: NeighbourSearch(table.features(self.steps, train), train), trains
+        )
+        for fold, train, search in zip(numbers, trains, searches, strict=True):
             if codes is not None and not np.bincount(codes[train], minlength=table.n_classes).all():
                 sink.warn(MISSING_CLASS, RuntimeWarning)
-            search = NeighbourSearch(table.features(self.steps, train), train)
-            targets = self.backend.take_rows(table.y, train)
-            sink.put_fold(everyone, fold, partial(self._predict, search, targets))
-            del search  # before the next one is built
+            predict = partial(self._predict, search, self.backend.take_rows(table.y, train))
+            sink.put_fold(slice(0, len(self.candidates)), fold, predict)
 
     def fitted(self, estimator: Any, X: Any, sink: Sink) -> Any:
         rows = np.arange(0, self.folds.n, -(-self.folds.n // 256))

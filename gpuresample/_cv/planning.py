@@ -17,12 +17,19 @@ from .recognise import NoRouteError, final_step, recognise, weight_key
 from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
 from .task import Task
 
+_ROUGH = "a few rough fits of many coefficients are quicker than exact ones"
+
 
 @dataclass
 class Plan:
     routes: list[tuple[list[int], Route]] = field(default_factory=list)
     #: Why each remaining candidate is refitted.
     refits: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def refits_suit_threads(self) -> bool:
+        """Tell whether only scikit-learn's own logistic solver, which frees the GIL, is left."""
+        return set(self.refits.values()) == {_ROUGH}
 
     def describe(self) -> str:
         names = [route.name for _, route in self.routes]
@@ -71,7 +78,7 @@ def _too_large(size: int, n_fits: int, n_rows: int, estimator: Any, candidate: C
         return f"more than {MAX_PARAMETERS:,} logistic coefficients"
     is_rough = candidate.strength > 0 and final_step(estimator).tol >= 1e-5
     if is_rough and size > max(300, 10 * n_fits, n_rows / 50):
-        return "a few rough fits of many coefficients are quicker than exact ones"
+        return _ROUGH
     return ""
 
 

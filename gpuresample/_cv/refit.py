@@ -1,9 +1,11 @@
 """The plain route: fit a clone on each fold."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice, product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,18 @@ from sklearn.base import clone
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._backend import choose_backend, is_on_gpu, move, on_host, worker_device
+from .._backend import choose_backend, host, is_on_gpu, move, on_host, worker_device
 from .._replay import Replay
-from .._runtime import Crew, Progress, has_cluster
+from .._runtime import Crew, Progress, Runner, has_cluster
 from .fold_fit import FoldJob, Outcome, quiet_score, rows_of
 from .folds import Folds
 from .route import MISSING_CLASS
 from .score_sheet import ScoreSheet
 from .scoring import Scorer
 from .task import Task, takes_device_arrays
+
+_MOST_THREADED_CELLS = 1 << 24
+_FITS_PER_REPORT = 16
 
 
 @dataclass
@@ -58,10 +63,26 @@ def data_for(task: Task, estimators: list[Any]) -> Any:
     return indexable(task.X)[0]
 
 
+def _suits_threads(task: Task, work: list[tuple[Any, dict[str, Scorer]]]) -> bool:
+    """The user's own scorers run one at a time, and each thread copies its training rows."""
+    are_named = all(scorer.name for _, scorers in work for scorer in scorers.values())
+    return are_named and prod(np.shape(task.X)) <= _MOST_THREADED_CELLS
+
+
+def _on_threads(share: _Share, pairs: list[tuple[int, int]], runner: Runner) -> Iterator[Outcome]:
+    for first in range(0, len(pairs), _FITS_PER_REPORT):
+        with warnings.catch_warnings():  # scikit-learn's checks edit the filters, on every thread
+            some = runner.map(lambda one: share.outcome(*one), pairs[first:][:_FITS_PER_REPORT])
+        yield from some
+
+
 def _outcomes(
-    task: Task, work: list[tuple[Any, dict[str, Scorer]]], method: str | None = None
+    task: Task,
+    work: list[tuple[Any, dict[str, Scorer]]],
+    on_threads: bool,
+    method: str | None = None,
 ) -> Iterator[Outcome]:
-    """Yield each estimator's outcome on each fold. Only ``n_jobs`` starts local workers."""
+    """Yield each estimator's outcome on each fold. Only ``n_jobs`` starts local processes."""
     options, folds, estimators = task.options, task.folds, [estimator for estimator, _ in work]
     is_remote = has_cluster()
     job = FoldJob(
@@ -81,6 +102,8 @@ def _outcomes(
             crew = stack.enter_context(closing(Crew(lambda: share)))
             outcomes: Any = crew.map(_Share.outcome, pairs)
             stack.callback(outcomes.close)
+        elif on_threads and _suits_threads(task, work):
+            outcomes = _on_threads(share, list(pairs), Runner(host, options.n_jobs))
         else:
             parallel = Parallel(
                 options.n_jobs,
@@ -147,16 +170,21 @@ def _all_classes(task: Task, outcomes: list[Outcome]) -> Any:
     return np.unique(task.y) if np.ndim(task.y) == 1 else outcomes[0].classes
 
 
-def refit_predictions(task: Task, estimator: Any, method: str) -> Any:
+def refit_predictions(task: Task, estimator: Any, method: str, *, on_threads: bool) -> Any:
     """Return the responses on all folds' test rows, fold after fold."""
-    outcomes = list(_outcomes(task, [(estimator, {})], method))
+    outcomes = list(_outcomes(task, [(estimator, {})], on_threads, method))
     return _joined(outcomes, method, task.warn, _all_classes(task, outcomes))
 
 
 def refit_scores(
-    task: Task, work: dict[int, tuple[Any, dict[str, Scorer]]], sheet: ScoreSheet, *, pool: bool
+    task: Task,
+    work: dict[int, tuple[Any, dict[str, Scorer]]],
+    sheet: ScoreSheet,
+    *,
+    pool: bool,
+    on_threads: bool,
 ) -> None:
-    stream = _outcomes(task, list(work.values()))
+    stream = _outcomes(task, list(work.values()), on_threads)
     for number, (estimator, scorers) in work.items():
         outcomes = list(islice(stream, len(task.folds)))
         for fold, outcome in enumerate(outcomes):

@@ -1,7 +1,8 @@
 """What every exact route is given, and how it hands over its predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -102,6 +103,15 @@ class Route(ABC):
     def family(cls, candidate: Candidate, table: Table, folds: Folds) -> Hashable:
         """Return what candidates must have in common to share their work."""
         return candidate.steps, candidate.intercept, candidate.weigh_by_distance
+
+    @contextmanager
+    def solving(self) -> Iterator[None]:
+        """Give BLAS the threads that suit the model, and let undefined values pass in silence."""
+        with (
+            self.table.runner.linear_algebra(min(self.width, self.folds.n)),
+            np.errstate(all="ignore"),
+        ):
+            yield
 
     @abstractmethod
     def _working_bytes(self) -> int: ...

@@ -3,7 +3,6 @@
 import inspect
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,12 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _plots
-from .._backend import home_of, on_host, takes_tensors, use_device
+from .._backend import home_of, on_host, takes_tensors
 from .._inputs.options import one_of
 from .evaluate import evaluate
-from .held_out import HeldOut
-from .planning import Plan
-from .refit import data_for
+from .final_fit import fit_to_all_rows
 from .results import flexibilities, results_table, simplest_within_one_error
 from .score_sheet import ScoreSheet
 from .scoring import Scorer, named_scorings
@@ -172,7 +169,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             )
         if self.refit:
             started, best = time.perf_counter(), fitted["best_index_"]
-            fitted["best_estimator_"] = model = _fit_to_all_rows(task, plan, best, estimators[best])
+            fitted["best_estimator_"] = model = fit_to_all_rows(task, plan, best, estimators[best])
             fitted["refit_time_"] = time.perf_counter() - started
             if hasattr(model, "feature_names_in_"):
                 fitted["feature_names_in_"] = model.feature_names_in_
@@ -315,27 +312,3 @@ def _weigh_scores(task: Task, scorers: dict[str, Any]) -> None:
             task.warn(
                 f"The scorer {scorer} takes no `sample_weight`, so it is unweighted.", UserWarning
             )
-
-
-def _fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
-    """Fit by the route that scored the candidate, so that the model is the one that was scored."""
-    for numbers, route in plan.routes:
-        if best in numbers:
-            with (
-                route.backend.activate(),
-                route.table.runner.linear_algebra(route.width),
-                np.errstate(all="ignore"),
-            ):
-                alone = type(route)(
-                    route.table, task.folds, [route.candidates[numbers.index(best)]]
-                )
-                if (
-                    model := alone.fitted(estimator, on_host(task.X), HeldOut(task, alone, []))
-                ) is not None:
-                    return model
-    device = task.options.device
-    with nullcontext() if device is None else use_device(device):
-        estimator.fit(
-            data_for(task, [estimator]), *([] if task.y is None else [task.y]), **task.fit_params
-        )
-    return estimator

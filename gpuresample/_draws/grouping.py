@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,8 @@ def _add_to_groups(
 
 
 _ADD_TO_GROUPS = Kernel(_add_to_groups, solo=True)
+# Apart from the groupings, which are pickled for a cluster's workers.
+_on_devices: "WeakKeyDictionary[Grouping, dict[Backend, Array]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,13 @@ class Grouping:
         """The rows, group by group."""
         return np.argsort(self.codes, kind="stable")
 
+    def codes_on(self, backend: Backend) -> Array:
+        """Return the codes on a device, to which they are sent only once."""
+        copies = _on_devices.setdefault(self, {})
+        if backend not in copies:
+            copies[backend] = backend.from_host(self.codes)
+        return copies[backend]
+
     def rows_of(self, groups: np.ndarray) -> np.ndarray:
         """Return the rows of these groups, one group after another."""
         sizes = self.sizes[groups]
@@ -67,6 +77,6 @@ class Grouping:
         sums = backend.zeros((n_slices, self.count, n_terms))
         for start in range(0, n, step):
             stop = min(start + step, n)
-            codes = backend.from_host(self.codes[start:stop])
+            codes = self.codes_on(backend)[start:stop]
             backend.launch(_ADD_TO_GROUPS, n_slices * n_terms, codes, terms(start, stop), sums)
         return sums[0, ...] if n_slices == 1 else backend.xp.sum(sums, axis=0)

@@ -19,8 +19,8 @@ _POISSON_STEPS = np.cumsum([2**32 / math.e / math.factorial(k) for k in range(12
 def log_uniforms(draws: Draws, replicates: Array) -> Array:
     """Return (len(replicates), n) logarithms of uniform values: negated exponential ones."""
     backend = draws.backend
-    words = Resampler(backend, _RESOLUTION, draws.key, draws.stream).indices(replicates, draws.n)
-    values = backend.xp.astype(words, backend.xp.float64)
+    words = Resampler(backend, _RESOLUTION, draws.key, draws.stream)
+    values = words.indices(replicates, draws.n, "float64")
     values += 0.5
     values *= 1 / _RESOLUTION
     return backend.xp.log(values)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
-from .._backend.kernel import Kernel, atomic_add, u64
+from .._backend.kernel import Kernel, atomic_add, barrier, u64
 from .base import SPAN, Draws
 from .philox import draw_tile, drawn_row, rejection_limit
 
@@ -37,6 +37,16 @@ def draw_item(
     return place, start, length
 
 
+def _in_order(lane: int, width: int) -> tuple[int, int, int, int]:
+    """Share a drawn tile so that writes are in order: across the lanes, or within a lone one.
+
+    Return the lane's first block and its step, and the same for words.
+    """
+    barrier()
+    shift = 2 if width >= 4 else 0
+    return lane >> shift, width >> shift, lane & ((1 << shift) - 1), 1 << shift
+
+
 def _write_indices(
     item: int,
     lane: int,
@@ -54,9 +64,12 @@ def _write_indices(
         item, lane, width, scratch, replicates, size, stream, key, n, limit
     )
     row = indices[place]
-    for word in range(4):
-        for block in range(lane, (length + 3 - word) >> 2, width):
+    first_block, block_step, first_word, word_step = _in_order(lane, width)
+    for block in range(first_block, length >> 2, block_step):
+        for word in range(first_word, 4, word_step):
             row[u64(start + 4 * block + word)] = drawn_row(scratch, TILE, block, word)
+    for word in range(lane, length & 3, width):
+        row[u64(start + (length & ~3) + word)] = drawn_row(scratch, TILE, length >> 2, word)
 
 
 def _gather_rows(
@@ -76,12 +89,16 @@ def _gather_rows(
     place, start, length = draw_item(
         item, lane, width, scratch, replicates, size, stream, key, n, limit
     )
+    first_block, block_step, first_word, word_step = _in_order(lane, width)
     for column in range(values.shape[0]):
         source = values[column]
         row = gathered[column][place]
-        for word in range(4):
-            for block in range(lane, (length + 3 - word) >> 2, width):
+        for block in range(first_block, length >> 2, block_step):
+            for word in range(first_word, 4, word_step):
                 row[u64(start + 4 * block + word)] = source[drawn_row(scratch, TILE, block, word)]
+        for word in range(lane, length & 3, width):
+            last = drawn_row(scratch, TILE, length >> 2, word)
+            row[u64(start + (length & ~3) + word)] = source[last]
 
 
 def _count_rows(
@@ -115,9 +132,9 @@ _COUNT_ROWS = Kernel(_count_rows, 4 * TILE, np.uint64)
 class Resampler(Draws):
     """Draws units independently, with replacement."""
 
-    def indices(self, replicates: Array, size: int | None = None) -> Array:
+    def indices(self, replicates: Array, size: int | None = None, dtype: str = "int64") -> Array:
         """Return the (len(replicates), size or n) rows of the replicates with these numbers."""
-        out = self.backend.empty((replicates.shape[0], size or self.n), "int64")
+        out = self.backend.empty((replicates.shape[0], size or self.n), dtype)
         return self._fill(_WRITE_INDICES, replicates, out, size=size)
 
     def gather(self, values: Array, replicates: Array, size: int | None = None) -> Array:

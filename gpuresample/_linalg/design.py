@@ -10,6 +10,9 @@ from .._inputs.arrays import TYPICAL_ROWS
 from .blocks import add_lists, block_rows, for_blocks, reduce_blocks
 from .features import Features
 
+# Few rows of many columns would take longer to sort than to fit.
+_TYPICAL_WIDE_ROWS = 9
+
 
 class Design:
     """With an intercept, columns are shifted by typical values of ``rows``; no fit depends on it.
@@ -35,7 +38,8 @@ class Design:
         self.step = block_rows(self.backend, self.width)
         self.shift = np.zeros(self.width)
         if intercept:
-            spaced = np.asarray(rows[:: -(-len(rows) // TYPICAL_ROWS)])
+            n_typical = TYPICAL_ROWS if self.width < len(rows) else _TYPICAL_WIDE_ROWS
+            spaced = np.asarray(rows[:: -(-len(rows) // n_typical)])
             columns = [features(spaced)]
             columns += [] if targets is None else [self.backend.take_rows(targets, spaced)]
             ordered = np.sort(np.hstack(list(map(self.backend.to_host, columns))), axis=0)
@@ -51,7 +55,7 @@ class Design:
         block = self.features(rows)
         return block - self._shift[self.lead : self.n_inputs] if self.is_shifted else block
 
-    def _ones_and_targets(self, rows: Rows) -> Array:
+    def ones_and_targets(self, rows: Rows) -> Array:
         block = self.backend.empty((len(rows), self.lead + self.n_targets))
         block[:, : self.lead] = 1.0
         if self.targets is not None:
@@ -60,7 +64,7 @@ class Design:
         return block
 
     def block(self, rows: Rows) -> Array:
-        ends = self._ones_and_targets(rows)
+        ends = self.ones_and_targets(rows)
         parts = [ends[:, : self.lead], self.shifted_features(rows), ends[:, self.lead :]]
         return self.backend.xp.concat(parts, axis=1)
 
@@ -82,7 +86,7 @@ class Design:
 
         def products(rows: Rows) -> list[Array]:
             middle = self._weighted(self.shifted_features(rows), rows)
-            ends = self._weighted(self._ones_and_targets(rows), rows)
+            ends = self._weighted(self.ones_and_targets(rows), rows)
             # A matrix product first repacks its operands, which two vectors do not repay.
             if 0 < ends.shape[1] <= 2:
                 cross = xp.stack([ends[:, j] @ middle for j in range(ends.shape[1])])
@@ -90,7 +94,9 @@ class Design:
                 cross = ends.mT @ middle
             return [middle.mT @ middle, cross, ends.mT @ ends]
 
-        sums = reduce_blocks(self.runner, row_sets, self.step, products, add_lists)
+        # Adding up the products of fewer rows than columns would cost as much as forming them.
+        step = max(self.step, self.width)
+        sums = reduce_blocks(self.runner, row_sets, step, products, add_lists)
         middle, cross, corners = (
             self.backend.to_host(xp.stack(p)) for p in zip(*sums, strict=True)
         )

@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from .._backend import Array, Rows
+from .._backend import Rows
 from .design import Design
 from .features import EPSILON
 
 # The most by which a shortcut may magnify rounding errors.
-_MAGNIFICATION = 1e5
+MAGNIFICATION = 1e5
 
 
 @dataclass
@@ -53,6 +53,18 @@ class Basis:
         )
 
 
+def _inverse_of_lower(matrices: np.ndarray) -> np.ndarray:
+    """Invert by halves. NumPy ignores the zeros, and SciPy's BLAS threads would fight NumPy's."""
+    half = matrices.shape[-1] // 2
+    if half < 32:
+        return np.linalg.inv(matrices)
+    inverse = np.zeros_like(matrices)
+    inverse[:, :half, :half] = first = _inverse_of_lower(matrices[:, :half, :half])
+    inverse[:, half:, half:] = second = _inverse_of_lower(matrices[:, half:, half:])
+    inverse[:, half:, :half] = -second @ (matrices[:, half:, :half] @ first)
+    return inverse
+
+
 class Products:
     """The cross-products of a design over several training sets.
 
@@ -82,7 +94,7 @@ class Products:
         self._noise = (4 * EPSILON * design.shift[lead:]) ** 2 * self.weight[:, None]
         self._varies = self._squares > self._noise
         #: Sets so far from the design's shift that it cost digits. They need a design of their own.
-        self.is_far = (self._varies & (spread * _MAGNIFICATION < self._squares)).any(axis=1)
+        self.is_far = (self._varies & (spread * MAGNIFICATION < self._squares)).any(axis=1)
         #: (sets, features and targets): the weight of each squared coefficient in the penalty.
         self.penalty = np.ones_like(spread)
         if standardise:
@@ -104,7 +116,7 @@ class Products:
                 self._diagonalise(basis)
             # A stiffness is known only to within rounding of the largest.
             softest, stiffest = basis.stiffness[:, :1], basis.stiffness[:, -1:]
-            is_safe = (extra * stiffest <= _MAGNIFICATION * (1 + extra * softest)).all(axis=0)
+            is_safe = (extra * stiffest <= MAGNIFICATION * (1 + extra * softest)).all(axis=0)
             stop = start + int(np.cumprod(is_safe).sum())
             yield slice(start, stop), basis
             start = stop
@@ -137,11 +149,11 @@ class Products:
             scales[:, 0] == 0
         )
         try:
-            inverse = np.linalg.inv(np.linalg.cholesky(matrix))
+            inverse = _inverse_of_lower(np.linalg.cholesky(matrix))
         except np.linalg.LinAlgError:
             return None
         inflation = (inverse * inverse).sum(axis=(1, 2)).max()
-        if not inflation < _MAGNIFICATION + 10 * width:
+        if not inflation < MAGNIFICATION + 10 * width:
             return None
         whitener = scales.mT * inverse.mT
         cross = self._scatter[:, :width, self._design.features.width :]
@@ -176,71 +188,3 @@ class Products:
             span = np.linalg.qr(unscaled).Q * ~kept[..., ::-1]
             whitener -= span @ (span.mT @ (metric * whitener)) / metric
         return whitener, projection, rank
-
-
-class Wide:
-    """A design with no fewer features than rows, through the singular vectors of its rows."""
-
-    def __init__(self, design: Design, rows: Rows) -> None:
-        backend, xp, lead = design.backend, design.backend.xp, design.lead
-        block = design.block(rows)[:, lead:]
-        weights = xp.ones_like(block[:, :1])
-        if design.weights is not None:
-            weights = backend.take_rows(design.weights, rows)
-        means = weights.mT @ block / xp.sum(weights) * lead
-        block -= means
-        if design.weights is not None:
-            block *= xp.sqrt(weights)
-        matrix = block[:, : design.features.width]
-
-        squares, left = xp.linalg.eigh(matrix @ matrix.mT)
-        squares = backend.to_host(squares)[lead:]  # centring removes one dimension
-        if len(squares) and squares[0] * _MAGNIFICATION > squares[-1]:
-            self.values, left = np.sqrt(squares), left[:, lead:]
-            # Costlier than all the rest, and leave-one-out does not need it.
-            self._right: Callable[[], Array] = lambda: (
-                matrix.mT @ (left / backend.from_host(self.values))
-            )
-        else:
-            left, values, right = xp.linalg.svd(matrix, full_matrices=False)
-            values = backend.to_host(values)
-            rank = int((values > EPSILON * design.width * values[0]).sum())
-            self.values, left = values[:rank], left[:, :rank]
-            self._right = lambda: right[:rank, :].mT
-
-        self._backend, self._lead, self._left = backend, lead, backend.to_host(left)
-        self._weights, self._means = backend.to_host(weights), backend.to_host(means)
-        self._targets = backend.to_host(block[:, design.features.width :])
-
-    def basis(self, alpha: float) -> Basis:
-        """Return a basis that serves every alpha."""
-        right = self._backend.to_host(self._right())
-        stiffness, width = 1 / (self.values**2 + alpha), len(right)
-        projection = (self.values * np.sqrt(stiffness))[:, None] * (self._left.T @ self._targets)
-        return Basis(
-            alpha,
-            (right * np.sqrt(stiffness))[None],
-            stiffness[None],
-            projection[None],
-            self._means[None, :, :width],
-            self._means[None, :, width:],
-            self._weights.sum(axis=0),
-            np.array([len(self.values)]),
-        )
-
-    def leave_one_out(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return held-out residuals and leverages, for positive weights.
-
-        Residual and 1 - leverage both vanish with alpha here, so it is cancelled by hand.
-        """
-        left, components = self._left, self._left.T @ self._targets
-        inverse = 1 / (self.values**2 + alpha)[:, None]
-        residual, complement = left @ (inverse * components), left**2 @ inverse
-        # Rows that depend on others keep a part outside the singular vectors.
-        outside = 1 - self._lead * self._weights / self._weights.sum()
-        outside -= (left**2).sum(axis=1, keepdims=True)
-        depends = outside > 1e-11
-        leverage = 1 - np.where(depends, outside, 0.0) - alpha * complement
-        residual = np.where(depends, self._targets - left @ components + alpha * residual, residual)
-        complement = np.where(depends, outside + alpha * complement, complement)
-        return residual / complement / np.sqrt(self._weights), leverage

@@ -15,7 +15,7 @@ from .threads import serial_blas, thread_count
 
 # More batches than this in a device's queue would delay Ctrl-C.
 _MAX_QUEUED = 2
-_THREADED_DIMENSION = 300
+_THREADED_DIMENSION = 400
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,6 +41,10 @@ class Runner:
     n_jobs: int | None = None
     progress: bool | None = False
 
+    @property
+    def threads(self) -> int:
+        return thread_count(self.n_jobs) if self.backend.threaded else 1
+
     def run(
         self,
         work: Callable[[int, int], None],
@@ -59,7 +63,7 @@ class Runner:
         threads = 1
         if n_items > batch and self.backend.threaded and not (serial and self.n_jobs is None):
             n_batches = -(-n_items // batch)
-            threads = min(thread_count(self.n_jobs), n_batches)
+            threads = min(self.threads, n_batches)
             # Equal shares, so that no thread is left alone with a last large batch.
             batch = -(-n_items // (threads * -(-n_batches // threads)))
         batches = _Batches(n_items, batch)

@@ -1,14 +1,20 @@
 """What can be known of the headline jobs on a GPU without one."""
 
 import dataclasses
+import inspect
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
 
 import gpuresample as gr
+from gpuresample._backend import host
 from gpuresample._backend.cuda import CudaBackend
 from gpuresample._backend.cuda_compiler import SOLO_BLOCK
+
+from ..emulator import backend as emulator
 
 MULTIPROCESSORS = 132  # an H100's
 
@@ -20,7 +26,7 @@ def data(n, p=3):
 
 def samples(statistic, n, p=3):
     X, y = data(n, p)
-    return {"roc_auc": (y > 0, X[:, 0]), "ols": (X, y)}.get(statistic, (y,))
+    return {"roc_auc": (y > 0, X[:, 0]), "ols": (X, y)}.get(str(statistic), (y,))
 
 
 def traffic(backend, job):
@@ -97,6 +103,7 @@ class FirstBatch(Exception):
         ("mean", 100, 10**7, "sum_drawn_rows"),
         ("mean", 5_000_000, 100, "sum_drawn_rows"),
         ("median", 10_000, 10**6, "_find_quantiles"),
+        (gr.stats.trimmed_mean(0.1), 1_000_000, 1000, "_find_trimmed_mean"),
         ("roc_auc", 10_000, 10**6, "_scan_scores"),
         ("ols", 10_000, 10**6, "_count_rows"),
     ],
@@ -117,3 +124,67 @@ def test_a_batch_has_a_block_for_every_multiprocessor(
     monkeypatch.setattr(emulated, "_run", run)
     with pytest.raises(FirstBatch), np.errstate(all="ignore"):
         gr.bootstrap(samples(statistic, n, 10), statistic, n_resamples=count, device="cuda")
+
+
+@pytest.fixture
+def fewest_blocks(monkeypatch):
+    """Run on the CPU in a GPU's batches, and note each kernel's smallest grid."""
+    blocks, run = defaultdict(lambda: np.inf), host._run
+
+    def noted(kernel, n_items, width, arguments):
+        name = kernel.body.__name__
+        blocks[name] = min(blocks[name], n_items // SOLO_BLOCK if kernel.solo else n_items)
+        run(kernel, n_items, width, arguments)
+
+    monkeypatch.setattr(host, "tuning", CudaBackend.tuning)
+    monkeypatch.setattr(host, "threaded", False)
+    monkeypatch.setattr(host, "_run", noted)
+    return blocks
+
+
+def test_a_forest_has_a_block_for_every_multiprocessor(fewest_blocks):
+    X, y = data(100_000, 6)
+    gr.RandomForestRegressor(50, min_samples_leaf=20, random_state=0, device="cpu").fit(
+        X, y
+    ).predict(X)
+    over_rows = [f"_{step}_level" for step in ("summarise", "encode", "fill", "move")]
+    for name in [*over_rows, "_write_ranks", "_grow_subtrees", "_link_nodes", "add_predictions"]:
+        assert MULTIPROCESSORS <= fewest_blocks[name] < np.inf, name
+
+
+def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
+    touched, needed, run = Counter(), Counter(), emulated._run
+
+    def noted(kernel, n_items, width, arguments):
+        run(kernel, n_items, width, arguments)
+        names = zip(list(inspect.signature(kernel.body).parameters)[4:], arguments, strict=True)
+        arrays = [name for name, value in names if not isinstance(value, np.generic)]
+        for name, sectors in zip(arrays, emulator.sector_log.pop(), strict=True):
+            touched[kernel.body.__name__, name] += sectors[0]
+            needed[kernel.body.__name__, name] += sectors[1]
+
+    monkeypatch.setattr(emulator, "sector_log", [])
+    monkeypatch.setattr(emulated, "tuning", dataclasses.replace(CudaBackend.tuning, teams=4))
+    monkeypatch.setattr(emulated, "_run", noted)
+    X, y = data(2048)
+    options = {"n_resamples": 32, "method": "basic", "rng": 0, "device": "cuda"}
+    for statistic in ("mean", gr.stats.trimmed_mean(0.1), lambda x, axis: x[..., 0]):
+        gr.bootstrap(y, statistic, **options)
+    gr.resample_indices(2048, 2, rng=0, device="cuda")
+    gr.RandomForestRegressor(1, max_depth=2, random_state=0, device="cuda").fit(X, y)
+    gr.cross_val_score(KNeighborsRegressor(), X[:512], y[:512], cv=2, device="cuda")
+
+    for stream in [
+        ("sum_drawn_rows", "totals"),
+        ("_write_indices", "indices"),
+        ("_gather_rows", "gathered"),
+        ("_find_trimmed_mean", "ordered"),
+        ("_write_ranks", "order"),
+        ("_summarise_level", "entries"),
+        ("_encode_level", "entries"),
+        ("_fill_level", "entries"),
+        ("_keep_nearest", "bounds"),
+    ]:
+        assert 0 < touched[stream] < 1.5 * needed[stream], stream
+    # Drawn rows lie anywhere, and each takes a sector of its own.
+    assert touched["sum_drawn_rows", "table"] > 3.5 * needed["sum_drawn_rows", "table"]

@@ -56,8 +56,9 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
         run_every_feature()
     assert set(emulated.counts) - {"to_host"} == kernels_in_the_source()
     # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
-    heavy = {name for name, uses in RESOURCES.items() if max(u["registers"] for u in uses) > 80}
-    assert heavy <= {"grow_subtrees", "search_level"}
+    limits = {"search_level": 128, "grow_subtrees": 168}
+    for name, uses in RESOURCES.items():
+        assert max(use["registers"] for use in uses) <= limits.get(name, 80), name
 
 
 MODULES = {

@@ -248,3 +248,15 @@ def test_frames_and_reprs_carry_column_names():
     wide = gr.bootstrap((np.random.default_rng(0).random((9, 6, 5)),), "mean", n_resamples=99)
     assert wide.to_frame().loc[(3, 2), "low"] == wide.confidence_interval.low[3, 2]
     assert repr(wide).endswith("10 more; see to_frame()")
+
+
+@pytest.mark.parametrize("n_jobs", [2, 7])
+@pytest.mark.parametrize("odd_values", [[0.5], [np.nan, np.inf, -np.inf], [np.nan] * 9])
+@pytest.mark.filterwarnings("ignore::scipy.stats.DegenerateDataWarning")
+def test_many_replicates_are_sorted_alike_on_any_number_of_threads(n_jobs, odd_values):
+    x = np.r_[odd_values, np.random.default_rng(0).normal(size=5)]
+    options = {"n_resamples": 600_000, "method": "percentile", "confidence_level": 0.3, "rng": 0}
+    result = gr.bootstrap(x, lambda x, axis: x[..., 0], n_jobs=n_jobs, **options)
+    defined = result.bootstrap_distribution[~np.isnan(result.bootstrap_distribution)]
+    assert result.n_undefined == 600_000 - len(defined)
+    assert_allclose(result.confidence_interval, np.quantile(defined, [0.35, 0.65]))

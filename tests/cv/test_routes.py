@@ -390,3 +390,36 @@ def test_logistic_alpha_is_one_over_c():
     )
     assert ours.route_ == "logistic"
     assert_allclose(*(one.cv_results_["mean_test_score"] for one in (ours, theirs)), 1e-5)
+
+
+@pytest.mark.parametrize("pipeline", ["bare", "scaled"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_far_more_columns_than_rows(device, pipeline, intercept, n_classes):
+    X, y = make_data(0, n_classes, p=1500 if n_classes else 9000, n=30)
+    final = (logistic if n_classes else ridge)(50.0, fit_intercept=intercept)
+    estimator, method = model(pipeline, final), "predict_proba" if n_classes else "predict"
+    params = {"sample_weight": np.arange(30) % 4} if pipeline == "bare" else {}
+    options = {"cv": 3, "method": method, "params": params}
+    assert_allclose(
+        gr.cross_val_predict(estimator, X, y, device=device, **options),
+        refit(sk.cross_val_predict, estimator, X, y, **options),
+        atol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("size", [1e2, 1e12])
+def test_an_extreme_held_out_row_does_not_blur_a_wide_fit(device, size):
+    X, y = make_data(0, p=200, n=20)
+    X[0] *= size
+    expected = ridge().fit(X[10:], y[10:]).predict(X[:10])
+    assert_allclose(gr.cross_val_predict(ridge(), X, y, cv=2, device=device)[:10], expected, 1e-8)
+
+
+def test_a_factor_large_enough_to_be_inverted_by_halves(device):
+    X, y = make_data(0, p=150, n=400)
+    assert_allclose(
+        gr.cross_val_predict(ridge(), X, y, device=device),
+        sk.cross_val_predict(ridge(), X, y),
+        atol=1e-9,
+    )

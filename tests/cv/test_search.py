@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -379,6 +380,15 @@ def test_a_few_rough_fits_of_many_coefficients_are_refitted():
     wide, y = make_data(0, 2, p=310, n=320)
     assert "rough fits" in gr.GridSearchCV(LogisticRegression(C=0.01), {}, cv=2).fit(wide, y).route_
     assert gr.GridSearchCV(logistic(0.01), {}, cv=2).fit(wide, y).route_ == "logistic"
+
+
+def test_rough_fits_on_threads_score_as_scikit_learns_and_keep_the_warning_filters():
+    wide, y = make_data(0, 2, p=310, n=320)
+    estimator, filters = LogisticRegression(C=0.01), list(warnings.filters)
+    options = {"cv": 20, "scoring": "neg_log_loss"}
+    scores = gr.cross_val_score(estimator, wide, y, n_jobs=3, **options)
+    assert warnings.filters == filters
+    assert_allclose(scores, sk.cross_val_score(estimator, wide, y, **options), 1e-6)
 
 
 def test_a_search_holds_neither_all_predictions_nor_all_features():

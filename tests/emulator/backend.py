@@ -21,6 +21,8 @@ from . import toolchain
 DEVICE = strict.Device("device1")
 #: For each kernel's name, what its signatures use on an H100.
 RESOURCES = {}
+#: While a test sets it to a list: each launch's (arrays, 2) sectors touched and needed.
+sector_log = None
 _one_launch_at_a_time = threading.Lock()
 
 
@@ -137,6 +139,7 @@ def _launcher(entry):
             for a in arguments
         ]
         addresses = np.array([value.ctypes.data for value in packed])
+        sectors = None if sector_log is None else np.zeros((len(arrays), 2), np.int64)
         with _one_launch_at_a_time:
             fault = toolchain.runtime().emulator_launch(
                 entry,
@@ -146,7 +149,10 @@ def _launcher(entry):
                 grid[0],
                 block[0],
                 ctypes.c_uint(grid[0]),
+                None if sectors is None else sectors.ctypes,
             )
+        if sectors is not None:
+            sector_log.append(sectors)
         if fault:
             raise KernelFault(fault.decode())
 

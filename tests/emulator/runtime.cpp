@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <random>
+#include <set>
+#include <tuple>
 #include <vector>
 
 namespace {
@@ -31,6 +34,28 @@ bool has_scratch;
 void (*entry)(void**);
 void** arguments;
 
+// A request is the n-th time that the lanes of a warp reach one instruction. A GPU serves it in
+// sectors of 32 bytes.
+constexpr int WARP = 32, SECTOR = 32;
+std::map<std::pair<void*, int>, int> visits;
+std::map<std::tuple<void*, int, int, long>, std::set<long>> requests;
+long* sectors;  // for each array: those touched, and the fewest that could hold the elements
+
+void note_request(void* instruction, long array, long index) {
+  requests[{instruction, lane / WARP, visits[{instruction, lane}]++, array}].insert(index);
+}
+
+void count_sectors() {
+  for (auto& [request, indices] : requests) {
+    long array = std::get<3>(request), bytes = regions[array].item_bytes;
+    std::set<long> touched;
+    for (long index : indices) touched.insert(index * bytes / SECTOR);
+    sectors[2 * array] += touched.size();
+    sectors[2 * array + 1] += (indices.size() * bytes + SECTOR - 1) / SECTOR;
+  }
+  requests.clear(), visits.clear();
+}
+
 template <class... A> [[noreturn]] void fail(const char* format, A... values) {
   int length = snprintf(message, sizeof message, "block %d, lane %d: ", block, lane);
   snprintf(message + length, sizeof message - length, format, values...);
@@ -38,12 +63,14 @@ template <class... A> [[noreturn]] void fail(const char* format, A... values) {
   __builtin_unreachable();
 }
 
-void track(void* pointer, Access access) {
+void track(void* pointer, Access access, void* instruction) {
   char* address = static_cast<char*>(pointer);
   if (address >= stacks && address < stacks + sizeof stacks) return;
   for (Region& region : regions) {
     if (address < region.start || address >= region.start + region.item_bytes * region.count) continue;
     long index = (address - region.start) / region.item_bytes;
+    bool is_scratch = has_scratch && &region == &regions.back();
+    if (sectors && !is_scratch) note_request(instruction, &region - regions.data(), index);
     History* history = &region.history[3 * index];
     for (int earlier : {READ, WRITE, ATOMIC}) {
       if (earlier == access && access != WRITE) continue;
@@ -104,7 +131,7 @@ Index emulator_thread() { return {unsigned(lane)}; }
 Index emulator_block() { return {unsigned(block)}; }
 Index emulator_width() { return {unsigned(width)}; }
 void __syncthreads() { swapcontext(&lanes[lane], &scheduler); }
-void emulator_atomic(void* address) { track(address, ATOMIC); }
+void emulator_atomic(void* address) { track(address, ATOMIC, __builtin_return_address(0)); }
 
 long emulator_checked(long index, long length) {
   if (index < 0 || index >= length) fail("index %ld out of range of an axis of length %ld", index, length);
@@ -122,9 +149,11 @@ void* emulator_scratch(long item_bytes, long count) {
   return start;
 }
 
-// `arrays` holds (address, item bytes, count) for each array. Returns "" or what went wrong.
+// `arrays` holds (address, item bytes, count) for each array. `counts` may be null.
+// Returns "" or what went wrong.
 const char* emulator_launch(void (*kernel)(void**), void** values, long* arrays, int n_arrays,
-                            int n_blocks, int n_lanes, unsigned seed) {
+                            int n_blocks, int n_lanes, unsigned seed, long* counts) {
+  sectors = counts;
   entry = kernel, arguments = values, width = n_lanes, interval = 0, has_scratch = false;
   *message = 0;
   regions.clear();
@@ -136,14 +165,15 @@ const char* emulator_launch(void (*kernel)(void**), void** values, long* arrays,
   for (int next : shuffled(n_blocks, random)) {
     block = next;
     run_block(random);
+    count_sectors();
     if (*message) break;
   }
   return message;
 }
 
 #define HOOKS(bytes) \
-  void __tsan_read##bytes(void* address) { track(address, READ); } \
-  void __tsan_write##bytes(void* address) { track(address, WRITE); }
+  void __tsan_read##bytes(void* address) { track(address, READ, __builtin_return_address(0)); } \
+  void __tsan_write##bytes(void* address) { track(address, WRITE, __builtin_return_address(0)); }
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 // Ranges are copies of structs, which only live on the stack.
 void __tsan_read_range(void*, long) {}

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from .._backend import Array
-from .._backend.kernel import Kernel, u64
-from .estimator import Job, WeightsEstimator
+from ._backend import Array, Backend
+from ._backend.kernel import Kernel, u64
 
 _HITS, _MISSES, _AREA = range(3)
 
@@ -52,30 +51,38 @@ def _scan_scores(
 _SCAN_SCORES = Kernel(_scan_scores, solo=True)
 
 
-class RankingEstimator(WeightsEstimator):
+class Ranking:
+    """Scores in order, ready for ``batch`` sets of weights at a time.
+
+    ``units`` gives each row's place among the weights, if that is not its own number.
+    """
+
     def __init__(
-        self, is_positive: Array, scores: Array, is_auc: bool, stream: int, job: Job
+        self,
+        backend: Backend,
+        is_positive: Array,
+        scores: Array,
+        *,
+        is_auc: bool = True,
+        units: Array | None = None,
+        batch: int = 1,
     ) -> None:
-        super().__init__(stream, job)
-        backend, xp, plan = job.backend, job.backend.xp, self._plan
+        self._backend, self._is_auc, xp, n = backend, is_auc, backend.xp, scores.shape[0]
         order, ordered = (rows[0, :] for rows in backend.sort_rows(-scores[None, :]))
-        ends_step = ~backend.zeros(plan.n, "bool")
+        ends_step = ~backend.zeros(n, "bool")
         ends_step[:-1] = ordered[:-1] != ordered[1:]
-        units = order
-        if plan.clusters is not None:
-            units = xp.take(backend.from_host(plan.clusters.codes), order)
-        self.batch, self._is_auc = backend.batch_size(2 * plan.n, 4 * plan.n_units), is_auc
-        # Few replicates of many rows fill a GPU only in slices, which end where steps do.
-        n_slices = min(backend.tuning.solo_teams // self.batch, plan.n // backend.tuning.solo_rows)
-        bounds = backend.from_host(np.linspace(0, plan.n, max(n_slices, 1) + 1).astype(np.int64))
+        # Few sets of many rows fill a GPU only in slices, which end where steps do.
+        n_slices = min(backend.tuning.solo_teams // batch, n // backend.tuning.solo_rows)
+        bounds = backend.from_host(np.linspace(0, n, max(n_slices, 1) + 1).astype(np.int64))
         if n_slices > 1:
             (ends,) = xp.nonzero(ends_step)
             bounds[1:] = xp.take(ends, xp.searchsorted(ends, bounds[1:] - 1)) + 1
         self._n_slices = bounds.shape[0] - 1
+        units = order if units is None else xp.take(units, order)
         self._arguments = units, xp.take(is_positive, order), ends_step, int(is_auc), bounds
-        self.shape, self.estimate = (), self._evaluate(self._weights(None))
 
-    def _evaluate(self, weights: Array) -> Array:
+    def __call__(self, weights: Array) -> Array:
+        """Return the (1, sets) scores under (sets, units) weights."""
         backend, xp, n_items = self._backend, self._backend.xp, self._n_slices * weights.shape[0]
         sums = backend.zeros((3, self._n_slices, weights.shape[0]))
         backend.launch(_SCAN_SCORES, n_items, weights, *self._arguments, sums)

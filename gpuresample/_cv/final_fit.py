@@ -1,0 +1,29 @@
+"""Fit a search's best candidate to all rows."""
+
+from contextlib import nullcontext
+from typing import Any
+
+from .._backend import on_host, use_device
+from .held_out import HeldOut
+from .planning import Plan
+from .refit import data_for
+from .task import Task
+
+
+def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
+    """Fit by the route that scored the candidate, so that the model is the one that was scored."""
+    for numbers, route in plan.routes:
+        if best in numbers:
+            with route.backend.activate(), route.solving():
+                alone = type(route)(
+                    route.table, task.folds, [route.candidates[numbers.index(best)]]
+                )
+                model = alone.fitted(estimator, on_host(task.X), HeldOut(task, alone, []))
+            if model is not None:
+                return model
+    device = task.options.device
+    with nullcontext() if device is None else use_device(device):
+        estimator.fit(
+            data_for(task, [estimator]), *([] if task.y is None else [task.y]), **task.fit_params
+        )
+    return estimator
