@@ -1,4 +1,4 @@
-"""Turn the `data` argument into samples."""
+"""Read `data` as SciPy does: samples that broadcast, apart from the axis of observations."""
 
 from collections.abc import ValuesView
 from math import prod

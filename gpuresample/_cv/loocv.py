@@ -90,10 +90,7 @@ class _Errors:
         if count == 1 or 4 * count * table.y.size <= max(table.X.size, _SMALL):
             self.predictions = backend.empty((count, *table.y.shape))
             self.leverage = backend.empty((count, table.y.shape[0]))
-        with (
-            table.runner.linear_algebra(min(route.width, route.folds.n)),
-            np.errstate(all="ignore"),
-        ):
+        with route.solving():
             route.run(self)
 
     def put_rows(
