@@ -9,7 +9,7 @@ from importlib import import_module
 import gpuresample as gr
 from gpuresample._backend import choose_backend, host
 
-from . import accuracy, harness, startup, sweep
+from . import accuracy, harness, serial, startup, sweep
 
 SUITES = ["bootstrap", "studies", "cv", "forest", "toolkit", "scaling"]
 
@@ -27,8 +27,8 @@ def run_on(device, prefixes):
         for build in builders:
             with backend.activate():
                 harness.report(build(), device)
-    for name, table in {"startup": startup, "accuracy": accuracy, "sweep": sweep}.items():
-        if device == "cpu" and wanted(name):
+    for table in (serial, startup, accuracy, sweep):
+        if device == "cpu" and wanted(table.__name__.rpartition(".")[2]):
             print()
             table.report()
 

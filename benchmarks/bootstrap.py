@@ -118,9 +118,9 @@ def cases(device):
         sizes = [(10_000, 10**6), (10_000, 10**5), (100, 10**7)]
         return {f"mean-{n}-{b}": partial(gpu_mean_case, device, n, b) for n, b in sizes}
     return {
-        "mean-1000": partial(mean_case, 1000, 100_000, 3, 8),
-        "mean-100000": partial(mean_case, 100_000, 1000, 3, 8),
-        "mean-5000000": partial(mean_case, 5_000_000, 100, 2, None),
+        "mean-1000": partial(mean_case, 1000, 100_000, 5, 8),
+        "mean-100000": partial(mean_case, 100_000, 1000, 5, 8),
+        "mean-5000000": partial(mean_case, 5_000_000, 100, 5, None),
         "correlation": correlation_case,
         "columns": columns_case,
         "callable-1000": partial(callable_case, 1000, 100_000),

@@ -100,7 +100,10 @@ def fit_case(name, load, n_trees, targets, device="cpu"):
         return forest.score(X[:HELD_OUT], y[:HELD_OUT])
 
     work = f"fit {name}, {len(y) - HELD_OUT:,} x {X.shape[1]:,}, {n_trees} trees"
-    peers = [Peer(peer, partial(score, peer), target) for peer, target in targets.items()]
+    peers = [
+        Peer(peer, partial(score, peer), target, warms_up=peer != "scikit-learn")
+        for peer, target in targets.items()
+    ]
     figure = "R^2" if y.dtype.kind == "f" else "accuracy"
     return Case(work, partial(score, "gpuresample", device=device), peers, figure)
 
@@ -143,7 +146,7 @@ def cases(device):
             for name, load in {"classes": synthetic, "numbers": numbers}.items()
             for n, peers in sizes.items()
         }
-    intelex = {"scikit-learn-intelex": 3}
+    intelex = {"scikit-learn-intelex": 5}
     everyone = {"scikit-learn-intelex": 2, "YDF": 2, "scikit-learn": 2}
     return {
         "fit-classes": partial(fit_case, "classes", partial(synthetic, 100_000, 50), 100, intelex),

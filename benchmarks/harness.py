@@ -24,6 +24,8 @@ class Peer:
     target: float | None = None
     #: The id of the process that does the work.
     process: int | str = "self"
+    #: False for a slow one that has nothing to compile.
+    warms_up: bool = True
 
 
 @dataclass
@@ -82,7 +84,7 @@ def duration(value):
 def report(case, device):
     sides = [Peer("gpuresample", case.run), *case.peers]
     for side in sides:
-        if side.process == "self":  # R has nothing to compile
+        if side.warms_up:
             side.run()
     figures, peaks, first = zip(
         *(_measured(one.run, device, one.process) for one in sides), strict=True

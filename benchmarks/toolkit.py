@@ -32,7 +32,7 @@ def r_peer(package, call, target, **arrays):
             values = f"readBin('{file.name}', 'double', {array.size})"
             evaluate(f"{loading}; {name} <- drop(matrix({values}, {len(array)})); 0")
     evaluate("colnames(X) <- paste0('x', seq_len(ncol(X))); y <- factor(y); 0")
-    return [Peer(package, partial(evaluate, call), target, session.pid)]
+    return [Peer(package, partial(evaluate, call), target, session.pid, warms_up=False)]
 
 
 def classes(n, p):

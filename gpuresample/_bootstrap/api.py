@@ -126,7 +126,7 @@ def bootstrap(
     Warns
     -----
     scipy.stats.DegenerateDataWarning
-        If replicates are undefined or all equal, or BCa gives way to the percentile interval.
+        If replicates are undefined, the interval has zero width, or BCa gives way to percentiles.
 
     Examples
     --------

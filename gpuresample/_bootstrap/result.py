@@ -275,6 +275,11 @@ def degeneracy_messages(
             f"All replicates are equal{_outputs(summary.is_constant)}, so the interval has zero "
             "width. These data cannot show how much the statistic varies."
         )
+    if (is_point := (summary.low == summary.high) & (summary.is_constant == 0)).any():
+        messages.append(
+            f"Most replicates are equal{_outputs(is_point)}, so the interval has zero width. A "
+            "statistic with few possible values, such as a median of counts, varies more than that."
+        )
     return messages
 
 

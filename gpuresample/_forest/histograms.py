@@ -79,6 +79,24 @@ def accumulate(histogram: Array, count: int, best: Array) -> None:
         best[u64(LEFT_SUMS + place)] = i64(total)
 
 
+def accumulate_all(histogram: Array, n_slots: int, best: Array) -> int:
+    """`list_filled` and `accumulate` in one pass."""
+    amount = u64(0)
+    total = u64(0)
+    count = 0
+    for slot in range(n_slots):
+        own = histogram[u64(2 * slot)]
+        amount += own
+        total += histogram[u64(2 * slot + 1)]
+        best[u64(ORDER + count)] = slot
+        best[u64(LEFT_AMOUNTS + count)] = i64(amount)
+        best[u64(LEFT_SUMS + count)] = i64(total)
+        count += i64(own != u64(0))
+    for cell in range(2 * n_slots):
+        histogram[u64(cell)] = u64(0)
+    return count
+
+
 def sort_keys(count: int, best: Array) -> None:
     """Put distinct keys in ``best[ORDER:]`` by counting smaller ones, which takes no branch."""
     for place in range(count):

@@ -28,7 +28,7 @@ from .layout import (
     TREE,
 )
 from .node import encode, feature_list, plan, record_leaf, shuffle_features, summarise
-from .partition import goes_left, impurity_decrease, move_rows, record_split
+from .partition import goes_left, impurity_decrease, move_rows, note_ends, record_split
 from .slots import EXACT, compute_slots, is_crowded, needs_window, rank_range, slot_of, stretch_for
 from .splitting import best_split, settle
 
@@ -294,20 +294,9 @@ def _move_level(
             n_rows += 1
         left = node[START] + i64(atomic_add(sums[number], LEFT_MOVED, u64(n_left)))
         right = node[STOP] - 1 - i64(atomic_add(sums[number], RIGHT_MOVED, u64(n_rows - n_left)))
-        move_rows(
-            first + lane,
-            stop,
-            width,
-            rows,
-            entries[~node[DEPTH] & 1],
-            left,
-            right,
-            own,
-            ranks[best[FEATURE]],
-            is_categorical,
-            best,
-            sums[number],
-        )
+        moved = entries[~node[DEPTH] & 1]
+        move_rows(first + lane, stop, width, rows, moved, left, right, own, is_categorical, best)
+        note_ends(first + lane, stop, width, rows, own, ranks[best[FEATURE]], best, sums[number])
 
 
 def _finish_level(

@@ -77,34 +77,46 @@ def move_rows(
     left: int,
     right: int,
     slots: Array,
-    ranks: Array,
     is_categorical: bool,
+    best: Array,
+) -> None:
+    """Write left rows upwards from ``left`` and the others downwards from ``right``."""
+    cut = best[CUT]
+    missing_right = best[MISSING_RIGHT]
+    for place in range(first, stop, step):
+        is_left = goes_left(i64(slots[u64(place)]), is_categorical, cut, missing_right, best)
+        # A mask, since a branch here could not be predicted.
+        target[u64(right + ((left - right) & -is_left))] = source[u64(place)]
+        left += is_left
+        right += is_left - 1
+
+
+def note_ends(
+    first: int,
+    stop: int,
+    step: int,
+    entries: Array,
+    slots: Array,
+    ranks: Array,
     best: Array,
     sums: Array,
 ) -> None:
-    """Write left rows upwards from ``left`` and the others downwards from ``right``.
+    """Note the rows on either side of the gap, between which the threshold will lie.
 
-    Also note the rows on either side of the gap, between which the threshold will lie. With slots
-    counted from the gap, modulo their number, they are the largest and the smallest.
+    With slots counted from the gap, modulo their number, they are the largest and the smallest.
     """
-    cut = best[CUT]
-    missing_right = best[MISSING_RIGHT]
-    n_beside_gap = u64(max(best[NEXT] - cut + 1, 0))
+    gap = best[CUT] + 1
+    n_beside_gap = best[NEXT] - best[CUT] + 1
     largest = u64(0)
     smallest = ~u64(0)
     for place in range(first, stop, step):
-        entry = source[u64(place)]
-        slot = i64(slots[u64(place)])
-        is_left = goes_left(slot, is_categorical, cut, missing_right, best)
-        # A mask, since a branch here could not be predicted.
-        target[u64(right + ((left - right) & -is_left))] = entry
-        left += is_left
-        right += is_left - 1
-        end = u64(slot - cut - 1) << u64(_SLOT_SHIFT) | u64(entry & FIELD)
-        if u64(slot - cut) < n_beside_gap:
-            end |= u64(ranks[u64(entry & FIELD)]) << u64(CODE_SHIFT)
-        largest = max(largest, end)
-        smallest = min(smallest, end)
+        slot = i64(slots[u64(place)]) - gap
+        if n_beside_gap <= 0 or u64(slot + 1) < u64(n_beside_gap):
+            row = entries[u64(place)] & FIELD
+            rank = i64(ranks[u64(row)]) if n_beside_gap > 0 else 0
+            end = u64(slot) << u64(_SLOT_SHIFT) | u64(rank << CODE_SHIFT | row)
+            largest = max(largest, end)
+            smallest = min(smallest, end)
     atomic_max(sums, LEFT_END, largest)
     atomic_max(sums, RIGHT_END, ~smallest)
 

@@ -5,6 +5,7 @@ from .._backend.kernel import Kernel, u64
 from .histograms import (
     COPIES,
     FEW,
+    accumulate_all,
     accumulate_few,
     fill_histogram,
     fill_in_copies,
@@ -40,7 +41,7 @@ from .node import (
     summarise,
     unshuffle_features,
 )
-from .partition import impurity_decrease, move_rows, record_split
+from .partition import impurity_decrease, move_rows, note_ends, record_split
 from .slots import (
     EXACT,
     compute_slots,
@@ -129,8 +130,8 @@ def _search(
             n_slots, is_exact = _narrow(
                 start, stop, rows, ranks[u64(feature)], n_levels[u64(feature)], own
             )
-            is_few = stop - start <= FEW and cells == 2 and not is_categorical
-            if is_few:
+            is_accumulated = cells == 2 and not is_categorical
+            if is_accumulated and stop - start <= FEW:
                 count = accumulate_few(start, stop, own, amounts, best)
             else:
                 if cells == 2 and COPIES * n_slots <= min(SLOTS, (stop - start) >> 2):
@@ -139,6 +140,9 @@ def _search(
                     fill_histogram(start, stop, 1, own, amounts, cells, histogram)
                 if 2 * (stop - start) + 6 < n_slots:
                     count = list_marked(start, stop, own, best)
+                    is_accumulated = False
+                elif is_accumulated:
+                    count = accumulate_all(histogram, n_slots, best)
                 else:
                     count = list_filled(histogram, cells, n_slots, best)
             gain = best_split(
@@ -146,7 +150,7 @@ def _search(
                 cells,
                 count,
                 is_categorical,
-                is_few,
+                is_accumulated,
                 node[KEY],
                 sums,
                 settings,
@@ -214,7 +218,9 @@ def _grow_subtrees(
             plan(node, settings, tree_units, sums, state)
             decrease = NO_SPLIT
             if state[CELLS] > 0:
-                for cell in range(state[CELLS]):
+                sums[TOTALS] = u64(0)  # apart from the loop, whose call costs a tiny node dearly
+                sums[TOTALS + 1] = u64(0)
+                for cell in range(2, state[CELLS]):
                     sums[TOTALS + cell] = u64(0)
                 encode(start, stop, 1, rows, weights, targets, settings, sums, state, amounts)
                 gain = _search(
@@ -242,20 +248,9 @@ def _grow_subtrees(
             else:
                 moved = entries[~node[DEPTH] & 1]
                 is_categorical = n_levels[best[FEATURE]] < 0
-                move_rows(
-                    start,
-                    stop,
-                    1,
-                    rows,
-                    moved,
-                    start,
-                    stop - 1,
-                    slots[best[CHOICE]],
-                    ranks[best[FEATURE]],
-                    is_categorical,
-                    best,
-                    sums,
-                )
+                own = slots[best[CHOICE]]
+                move_rows(start, stop, 1, rows, moved, start, stop - 1, own, is_categorical, best)
+                note_ends(start, stop, 1, rows, own, ranks[best[FEATURE]], best, sums)
                 left_on_top = 1 if 2 * best[LEFT_ROWS] <= stop - start else 0
                 left = stack[height - 1 + left_on_top]
                 right = stack[height - left_on_top]

@@ -260,3 +260,11 @@ def test_many_replicates_are_sorted_alike_on_any_number_of_threads(n_jobs, odd_v
     defined = result.bootstrap_distribution[~np.isnan(result.bootstrap_distribution)]
     assert result.n_undefined == 600_000 - len(defined)
     assert_allclose(result.confidence_interval, np.quantile(defined, [0.35, 0.65]))
+
+
+def test_an_interval_of_zero_width_is_never_silent(device):
+    counts = np.repeat([0, 1, 2], [36, 28, 36])
+    with pytest.warns(DegenerateDataWarning, match="Most replicates are equal"):
+        result = gr.bootstrap(counts, "median", method="percentile", rng=0, device=device)
+    assert result.confidence_interval == (1, 1)
+    assert result.standard_error > 0
