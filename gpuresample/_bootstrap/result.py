@@ -277,8 +277,8 @@ def degeneracy_messages(
         )
     if (is_point := (summary.low == summary.high) & (summary.is_constant == 0)).any():
         messages.append(
-            f"Most replicates are equal{_outputs(is_point)}, so the interval has zero width. A "
-            "statistic with few possible values, such as a median of counts, varies more than that."
+            f"The interval has zero width{_outputs(is_point)}, since so many replicates are equal. "
+            "It understates the error of a statistic with few values, such as a median of counts."
         )
     return messages
 

@@ -131,6 +131,7 @@ def middle(x, axis):
 @pytest.mark.parametrize(
     ("data", "statistic"), [(range(1, 11), minimum), ([1, 2, 2, 2, 2, 2, 3], middle)]
 )
+@pytest.mark.filterwarnings("ignore:The interval has zero width")
 def test_statistics_with_many_ties(device, data, statistic):
     result = gr.bootstrap(np.array(data, float), statistic, n_resamples=2000, rng=0, device=device)
     low, high = result.confidence_interval
@@ -204,6 +205,7 @@ def test_extreme_scales(device, scale):
 
 
 @pytest.mark.parametrize("statistic", ["std", minimum])
+@pytest.mark.filterwarnings("ignore:The interval has zero width")
 def test_a_continued_run_equals_one_long_run(device, statistic):
     options = {"rng": 5, "device": device}
     first = gr.bootstrap(X, statistic, n_resamples=120, **options)
@@ -264,7 +266,7 @@ def test_many_replicates_are_sorted_alike_on_any_number_of_threads(n_jobs, odd_v
 
 def test_an_interval_of_zero_width_is_never_silent(device):
     counts = np.repeat([0, 1, 2], [36, 28, 36])
-    with pytest.warns(DegenerateDataWarning, match="Most replicates are equal"):
+    with pytest.warns(DegenerateDataWarning, match="so many replicates are equal"):
         result = gr.bootstrap(counts, "median", method="percentile", rng=0, device=device)
     assert result.confidence_interval == (1, 1)
     assert result.standard_error > 0
