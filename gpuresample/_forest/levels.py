@@ -50,15 +50,13 @@ def _feature(node: Array, state: Array, settings: Array, n_features: int, choice
     return state[feature_list(settings) + place]
 
 
-def _window(node: Array, n_levels: int, ends: Array) -> tuple[int, int]:
+def _window(n_levels: int, ends: Array) -> tuple[int, int]:
     """Return the lowest rank and the stretch, given the ends of the node's own range."""
     whole = stretch_for(1, n_levels)
     low = MAX_RANK + 1 - i64(ends[0])
     high = i64(ends[1])
     first = slot_of(min(low, high), 1, whole)
-    if needs_window(n_levels) and is_crowded(
-        first, slot_of(high, 1, whole), node[STOP] - node[START]
-    ):
+    if needs_window(n_levels) and is_crowded(first, slot_of(high, 1, whole), n_levels):
         return low, stretch_for(low, high)
     return 1, whole
 
@@ -175,7 +173,7 @@ def _fill_level(
     for choice in range(settings[MAX_FEATURES]):
         feature = _feature(node, states[number], settings, ranks.shape[0], choice)
         if feature >= 0:
-            low, stretch = _window(node, n_levels[feature], windows[number][choice])
+            low, stretch = _window(n_levels[feature], windows[number][choice])
             rows = entries[node[DEPTH] & 1]
             own = slots[choice]
             compute_slots(first + lane, stop, width, rows, ranks[feature], low, stretch, own)
@@ -223,7 +221,7 @@ def _search_level(
             CONSTANT,
             best,
         )
-        _, stretch = _window(level[number], n_levels[feature], windows[number][choice])
+        _, stretch = _window(n_levels[feature], windows[number][choice])
         settle(feature, choice, stretch == EXACT, best)
 
 

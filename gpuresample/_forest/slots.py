@@ -12,9 +12,7 @@ from .layout import FEATURE_STRIDE, FIELD, MAX_RANK, ROW_STRIDE, SLOTS, STRETCH_
 
 #: The stretch that gives each rank a slot of its own.
 EXACT = 1 << STRETCH_BITS
-# A node needs its rows to span this many slots, or fewer if the rows are few.
 _ENOUGH_SLOTS = 64
-_SLOTS_PER_ROW = 4
 
 
 def needs_window(n_levels: int) -> bool:
@@ -39,8 +37,10 @@ def first_rank(slot: int, stretch: int) -> int:
     return 1 + i64(u64(((slot - 1) << STRETCH_BITS) + stretch - 1) // u64(stretch))
 
 
-def is_crowded(first_slot: int, last_slot: int, n_rows: int) -> bool:
-    return last_slot - first_slot < min(_ENOUGH_SLOTS, _SLOTS_PER_ROW * n_rows)
+def is_crowded(first_slot: int, last_slot: int, n_levels: int) -> bool:
+    """Tell whether a node spans too few slots, or so few ranks that each might have its own."""
+    between = last_slot - first_slot - 1
+    return between < _ENOUGH_SLOTS or between * n_levels < (SLOTS - 1) * (SLOTS - 1)
 
 
 def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -> tuple[int, int]:

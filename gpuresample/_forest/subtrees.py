@@ -68,7 +68,7 @@ def _narrow(
     if not needs_window(n_levels):
         return n_levels + 1 if n_levels >= 0 else SLOTS, True
     first, last = slot_range(start, stop, slots)
-    if not is_crowded(first, last, stop - start):
+    if not is_crowded(first, last, n_levels):
         return last + 1, False
     whole = stretch_for(1, n_levels)
     low = first_rank(first, whole)

@@ -154,6 +154,16 @@ def test_a_threshold_lies_midway_between_the_rows_beside_it(device, n_values):
     assert_array_equal(thresholds, values[:-1] / 2 + values[1:] / 2)
 
 
+@pytest.mark.parametrize("n", [300, 600])
+def test_a_node_that_spans_255_values_is_split_exactly(device, n):
+    x = np.arange(n * 1.0)
+    is_inside = (x >= 30) & (x < 285)
+    for cut in range(150, 156):
+        X, y = np.c_[is_inside, x], is_inside * (1000.0 + (x > cut))
+        forest = Regressor(max_depth=2, device=device, **ONE_TREE).fit(X, y)
+        assert_array_equal(forest.predict(X), y)
+
+
 def test_a_warm_start_gives_the_forest_of_one_fit(device):
     X, y = mixed_data(3, 90)
     options = {"categorical_features": [3], "min_samples_leaf": 3, "device": device}
