@@ -73,7 +73,8 @@ class Distribution:
         below = position.astype(np.int64)
         share = position - below
         places = np.concatenate([below, np.minimum(below + 1, last)], axis=1)
-        ends = backend.xp.take_along_axis(self._ordered, backend.from_host(places), axis=1)
+        outputs = backend.arange(0, len(places))[:, None]
+        ends = backend.take_cells(self._ordered, outputs, backend.from_host(places))
         ends, k = backend.to_host(ends), below.shape[1]
         low, high = ends[:, :k], ends[:, k:]
         return np.where((share == 0) | np.isinf(low), low, low + share * (high - low))

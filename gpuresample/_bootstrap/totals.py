@@ -195,7 +195,7 @@ def _counted(table: Table, draws: Resampler, start: int, stop: int) -> Array:
     backend, count = draws.backend, stop - start
     counts, totals = backend.zeros((count, draws.n), "uint8"), backend.zeros((table.n_terms, count))
     arguments = start, *draws.kernel_arguments, table.values, counts, totals
-    backend.launch(_counting_kernel(backend.tuning.solo_tile), count, *arguments)
+    backend.launch(_counting_kernel(backend.tuning.short_tile), count, *arguments)
     return totals
 
 
