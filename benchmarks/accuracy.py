@@ -67,5 +67,5 @@ def report():
         spread = np.std(ours - theirs, ddof=1) / np.sqrt(SEEDS)
         cells = [name, f"{len(y):,} x {X.shape[1]:,}", "RMSE" if y.dtype.kind == "f" else "rate"]
         cells += [f"{ours.mean():.4g}", f"{theirs.mean():.4g}"]
-        cells += [f"{np.mean(ours - theirs):+.2g} ± {spread:.2g}"]
+        cells += [f"{round(np.mean(ours - theirs), 9):+.2g} ± {spread:.2g}"]
         print("| " + " | ".join(cells) + " |", flush=True)

@@ -59,8 +59,8 @@ class Folds:
 
     def ordered_train(self, fold: int) -> Rows:
         """The same in increasing order, which is quicker to read; a range if it can be."""
-        rows = np.sort(self._trains[fold]) if fold in self._trains else self.train(fold)
-        return _as_range(rows)
+        rows = self.train(fold)
+        return _as_range(rows if (rows[1:] >= rows[:-1]).all() else np.sort(rows))
 
     @cached_property
     def smallest_train(self) -> int:
