@@ -81,7 +81,7 @@ class Binned:
                 _WRITE_RANKS, (stop - start) * -(-n // _ROWS_PER_ITEM), *arguments, lanes=n
             )
 
-        runner.run(rank_columns, p, backend.batch_size(5 * n, 64 * n, large=True))
+        runner.run(rank_columns, p, backend.batch_size(30 * n, 64 * n, large=True))
         if int(xp.max(self.n_levels)) <= _SHORT_RANKS:  # twice as many then fit the caches
             self.ranks = xp.astype(self.ranks, xp.uint16, copy=False)
         #: Flat, with the strides of a row and of a feature.
