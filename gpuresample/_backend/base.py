@@ -31,9 +31,9 @@ class Tuning:
     #: Lanes in the narrowest and the widest team.
     min_width: int
     max_width: int
-    #: Philox blocks that a solo team draws before it uses them, if it prefetches their rows.
+    #: Philox blocks that a solo team draws before it uses them.
     solo_tile: int
-    #: The same if it does not: so few that their loads overlap the next draws.
+    #: So few such blocks that the loads of their rows overlap the next draws.
     short_tile: int
     #: Rows that a solo team sums; a multiple of four times either tile.
     solo_rows: int

@@ -19,6 +19,8 @@ from .table import Table
 _PRODUCT_COST = 0.01
 # The fused kernel keeps this many totals in registers; beyond it, the weights route is faster.
 _FUSED_TERMS = 5
+# Loads from a table this small are too quick to be worth overlapping with draws.
+_FIRST_CACHE_CELLS = 1 << 12
 # A larger table misses the caches, and its rows are worth asking for ahead.
 _CACHED_CELLS = 1 << 20
 # Rows that are summed by themselves, while they are in the cache.
@@ -202,10 +204,10 @@ def _counted(table: Table, draws: Resampler, start: int, stop: int) -> Array:
 def _fused(table: Table, draws: Resampler, start: int, stop: int) -> Array:
     backend, n_terms, count = draws.backend, table.n_terms, stop - start
     n_slices = -(-table.n // backend.tuning.solo_rows)
-    is_near = table.n * n_terms <= _CACHED_CELLS // 2
+    overlaps = _FIRST_CACHE_CELLS < table.n * n_terms <= _CACHED_CELLS // 2
     slices = backend.empty((n_terms, n_slices, count))
     backend.launch(
-        _fused_kernel(backend.tuning.short_tile if is_near else backend.tuning.solo_tile, n_terms),
+        _fused_kernel(backend.tuning.short_tile if overlaps else backend.tuning.solo_tile, n_terms),
         n_slices * count,
         start,
         backend.tuning.solo_rows,

@@ -157,7 +157,7 @@ def test_memory_grows_no_faster_than_the_rows(name):
         tracemalloc.stop()
         return used
 
-    CALLS[name](X, Y)
+    peak(2000), peak(20_000)  # either size may compile a kernel
     assert peak(20_000) < 12 * peak(2000)
 
 
