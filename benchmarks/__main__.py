@@ -5,32 +5,28 @@ import os
 import subprocess
 import sys
 from importlib import import_module
+from itertools import groupby
 
 import gpuresample as gr
 from gpuresample._backend import choose_backend, host
 
-from . import accuracy, harness, serial, startup, sweep
-
-SUITES = ["bootstrap", "studies", "cv", "forest", "toolkit", "scaling"]
+from . import harness
 
 
 def run_on(device, prefixes):
     def wanted(name):
         return not prefixes or name.startswith(tuple(prefixes))
 
-    backend = choose_backend(device, host, 0, 0)
+    backend, builders = choose_backend(device, host, 0, 0), harness.builders(device)
     print(f"\n{device}: {backend.description}; {os.cpu_count()} cores")
-    for suite in SUITES:
-        cases = import_module(f".{suite}", __package__).cases(device)
-        if builders := [build for name, build in cases.items() if wanted(f"{suite}/{name}")]:
-            print(f"\n{harness.HEADER}")
-        for build in builders:
+    for _, names in groupby(filter(wanted, builders), lambda name: name.partition("/")[0]):
+        print(f"\n{harness.HEADER}")
+        for name in names:
             with backend.activate():
-                harness.report(build(), device)
-    for table in (serial, startup, accuracy, sweep):
-        if device == "cpu" and wanted(table.__name__.rpartition(".")[2]):
-            print()
-            table.report()
+                harness.report(builders[name](), device)
+    for table in filter(wanted, ["serial", "startup", "accuracy", "sweep"] * (device == "cpu")):
+        print()
+        import_module(f".{table}", __package__).report()
 
 
 def main():
@@ -40,7 +36,7 @@ def main():
     options = parser.parse_args()
     if options.device:
         if options.device != "cpu":
-            os.environ["SCIPY_ARRAY_API"] = "1"  # lets peers take CuPy arrays, but slows NumPy's
+            harness.let_peers_take_cupy_arrays()
         run_on(options.device, options.prefixes)
         return
     for device in gr.available_devices():

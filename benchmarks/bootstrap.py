@@ -1,5 +1,7 @@
 """The bootstrap against SciPy, tsbootstrap and, on a GPU, plain CuPy."""
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -7,7 +9,7 @@ from scipy import stats
 
 import gpuresample as gr
 
-from .harness import Case, Peer, fastest
+from .harness import Case, Peer, fastest, sized
 
 RNG = np.random.default_rng(0)
 
@@ -50,7 +52,7 @@ def cupy_peer(x, n_resamples, target):
         cupy.quantile(means, cupy.array([0.025, 0.975]))
         return means.std(ddof=1)
 
-    batches = [2**power // len(x) for power in (22, 24, 26, 28)]
+    batches = [2**power // len(x) for power in sized((22, 24, 26, 28), (12, 13))]
     batch = fastest({b: partial(run, max(batches), b) for b in batches})
     return Peer(f"CuPy, batch {batch:,}", partial(run, n_resamples, batch), target)
 
@@ -112,11 +114,38 @@ def gpu_mean_case(device, n, n_resamples):
     return case("mean", (x,), "mean", n_resamples, peers, device)
 
 
+def crossover_case(device, n, n_resamples):
+    """Host input on either device. With `startup_case`, this shows where "auto" should switch."""
+    data = (RNG.lognormal(size=n),)
+    peer = Peer(
+        "our CPU route", partial(standard_error, gr, data, "mean", n_resamples, device="cpu")
+    )
+    return case("mean of host input", data, "mean", n_resamples, [peer], device)
+
+
+def startup_case(device):
+    def run(device):
+        call = f"gr.bootstrap([1, 2, 4, 8], 'mean', rng=0, device={device!r}).standard_error"
+        code = f"import gpuresample as gr; print({call})"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    work = "a new process's first call, with cached kernels"
+    return Case(work, partial(run, device), [Peer("our CPU route", partial(run, "cpu"))], "SE")
+
+
 def cases(device):
     """Return each case's name with a function that builds it."""
     if device != "cpu":
         sizes = [(10_000, 10**6), (10_000, 10**5), (100, 10**7)]
-        return {f"mean-{n}-{b}": partial(gpu_mean_case, device, n, b) for n, b in sizes}
+        means = {
+            f"mean-{n}-{b}": partial(gpu_mean_case, device, *sized((n, b), (100, 200)))
+            for n, b in sizes
+        }
+        crossovers = {
+            f"crossover-{b}": partial(crossover_case, device, *sized((10_000, b), (100, 200)))
+            for b in (10**3, 10**5)
+        }
+        return means | crossovers | {"startup": partial(startup_case, device)}
     return {
         "mean-1000": partial(mean_case, 1000, 100_000, 5, 8),
         "mean-100000": partial(mean_case, 100_000, 1000, 5, 8),

@@ -20,14 +20,14 @@ from sklearn.tree import DecisionTreeRegressor
 
 import gpuresample as gr
 
-from .harness import Case, Peer, fastest
+from .harness import Case, Peer, fastest, sized
 
 MSE = "neg_mean_squared_error"
 
 
 def regression(n, p, xp=np):
     """Columns with a common factor, so that they are correlated as real ones are."""
-    rng = xp.random.default_rng(0)
+    rng = np.random.default_rng(0) if xp is np else xp.random.RandomState(0)
     X = rng.standard_normal((n, p))
     X += 0.5 * rng.standard_normal((n, 1))
     return X, X @ rng.standard_normal(p) / p**0.5 + rng.standard_normal(n)
@@ -93,26 +93,30 @@ def ridge_case():
 
 
 def logistic_case(device, n, target):
-    X, y = regression(n, 50, array_library(device))
+    X, y = regression(n, 50)
     y, values = (y > 0).astype(int), np.logspace(-4, 4, 10)
+    on_device = [array_library(device).asarray(array) for array in (X, y)]
     options = {"cv": 10, "scoring": "neg_log_loss"}
 
     def ours():
         search = gr.GridSearchCV(LogisticRegression(), {"C": values}, device=device, **options)
-        return -search.fit(X, y).best_score_
+        return -search.fit(*on_device).best_score_
 
     def peer(solver, n_jobs):
         fixed = {"l1_ratios": (0,), "use_legacy_attributes": False}
         search = LogisticRegressionCV(Cs=values, solver=solver, n_jobs=n_jobs, **fixed, **options)
-        with sklearn.config_context(array_api_dispatch=device != "cpu"):
-            return -search.fit(X, y).scores_.mean(axis=0).max()
+        return -search.fit(X, y).scores_.mean(axis=0).max()  # it takes only host arrays
 
     settings = [("lbfgs", 1), ("lbfgs", -1), ("newton-cholesky", 1), ("newton-cholesky", -1)]
-    runs = {
-        f"{s}, n_jobs={j}": partial(peer, s, j) for s, j in settings[: 4 if device == "cpu" else 1]
-    }
-    work = f"10-fold logistic, {n:,} x 50, 10 values of C"
-    return Case(work, ours, [best_peer("LogisticRegressionCV", runs, target)], "log loss")
+    runs = {f"{s}, n_jobs={j}": partial(peer, s, j) for s, j in settings}
+    if device == "cpu":
+        peers = [best_peer("LogisticRegressionCV", runs, target)]
+    else:  # there is no time to try its settings, or to run it on the larger size
+        name = "lbfgs, n_jobs=-1"
+        peers = [Peer(f"LogisticRegressionCV on the CPU, {name}", runs[name], target)] * bool(
+            target
+        )
+    return Case(f"10-fold logistic, {n:,} x 50, 10 values of C", ours, peers, "log loss")
 
 
 def search_case(work, estimator, grid, X, y, scoring, figure, target):
@@ -160,8 +164,9 @@ def cases(device):
     alphas = np.logspace(-3, 5, 50)
     if device != "cpu":
         return {
-            "loocv": partial(loocv_case, device, 5_000_000, alphas, 2),
-            "logistic": partial(logistic_case, device, 1_000_000, 2),
+            "loocv": partial(loocv_case, device, sized(5_000_000, 500), alphas, 2),
+            "logistic": partial(logistic_case, device, sized(100_000, 500), 2),
+            "logistic-large": partial(logistic_case, device, sized(1_000_000, 600), None),
         }
     return {
         "loocv-alphas": partial(loocv_case, device, 100_000, alphas, 15),

@@ -12,7 +12,7 @@ from sklearn.datasets import make_classification
 
 import gpuresample as gr
 
-from .harness import Case, Peer
+from .harness import Case, Peer, sized
 
 HELD_OUT = 2000
 
@@ -140,9 +140,11 @@ def predict_case(n_rows, peer, target):
 def cases(device):
     if device != "cpu":
         # scikit-learn would need many minutes for the larger size.
-        sizes = {1_000_000: {}, 200_000: {"scikit-learn": 50}}
+        sizes = {1_000_000: {}, 100_000: {"scikit-learn": 50}}
         return {
-            f"{name}-{n}": partial(fit_case, name, partial(load, n, 50), 100, peers, device)
+            f"{name}-{n}": partial(
+                fit_case, name, partial(load, sized(n, 400), 50), sized(100, 3), peers, device
+            )
             for name, load in {"classes": synthetic, "numbers": numbers}.items()
             for n, peers in sizes.items()
         }

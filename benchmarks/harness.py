@@ -2,14 +2,18 @@
 
 import ctypes
 import gc
+import os
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
+SUITES = ["bootstrap", "studies", "cv", "forest", "toolkit", "scaling"]
 HEADER = (
     "| Work | Our time | Peer | Its time | Ratio | Target | Peak MB: ours, its "
     "| Result: ours, its |\n|---|--:|---|--:|--:|--:|--:|--:|"
@@ -35,6 +39,30 @@ class Case:
     peers: list[Peer] = field(default_factory=list)
     #: What the figure that `run` returns is.
     figure: str = ""
+
+
+def let_peers_take_cupy_arrays():
+    """SciPy reads this at its import. It slows calls on host arrays, so a CPU run leaves it."""
+    assert "scipy" not in sys.modules
+    os.environ["SCIPY_ARRAY_API"] = "1"
+
+
+def is_small():
+    return os.environ.get("BENCHMARKS_SMALL") == "1"
+
+
+def sized(full, small):
+    """Return a size of a GPU's case. The small ones show only that the benchmarks run."""
+    return small if is_small() else full
+
+
+def builders(device):
+    """Return the function that builds each case, by its suite and name."""
+    return {
+        f"{suite}/{name}": build
+        for suite in SUITES
+        for name, build in import_module(f".{suite}", __package__).cases(device).items()
+    }
 
 
 def seconds(run):
@@ -89,9 +117,10 @@ def report(case, device):
     figures, peaks, first = zip(
         *(_measured(one.run, device, one.process) for one in sides), strict=True
     )
-    # Slow runs are repeated less; on a GPU, whose time is dear, the slowest not at all.
+    # Slow runs are repeated less, and still less beside a GPU, whose time is dear.
     repeats = [3 if taken > 2 else 7 for taken in first]
-    repeats = [1 if device != "cpu" and t > 10 else n for t, n in zip(first, repeats, strict=True)]
+    if device != "cpu":
+        repeats = [1 if taken > 2 or is_small() else 3 if taken > 0.3 else 7 for taken in first]
     times = [[taken] for taken in first]
     for turn in range(1, max(repeats)):
         for side, count, taken in zip(sides, repeats, times, strict=True):

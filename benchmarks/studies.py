@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import gpuresample as gr
 
 from .bootstrap import RNG, case, scipy_peer, standard_error, tsbootstrap_peer
-from .harness import Peer
+from .harness import Peer, sized
 
 
 def scored(n):
@@ -117,9 +117,9 @@ def bca_case(name, load):
 def gpu_case(device, name, load):
     import cupy
 
-    data = load()
-    peer = Peer("our CPU route", partial(standard_error, gr, data, name, 10**6, device="cpu"))
-    return case(name, tuple(map(cupy.asarray, data)), name, 10**6, [peer], device)
+    data, count = load(), sized(10**5, 20)
+    peer = Peer("our CPU route", partial(standard_error, gr, data, name, count, device="cpu"))
+    return case(name, tuple(map(cupy.asarray, data)), name, count, [peer], device)
 
 
 def cases(device):

@@ -10,7 +10,7 @@ import numpy as np
 import gpuresample as gr
 
 from .forest import forest_of, synthetic
-from .harness import Case, Peer
+from .harness import Case, Peer, sized
 
 
 def r_peer(package, call, target, **arrays):
@@ -40,27 +40,27 @@ def classes(n, p):
 
 
 def importance(device):
-    X, y = classes(20_000, 50)
+    (X, y), n_trees = classes(sized(20_000, 300), 50), sized(100, 5)
 
     def run():
-        forest = forest_of("gpuresample", y, 100, device=device).fit(X, y)
+        forest = forest_of("gpuresample", y, n_trees, device=device).fit(X, y)
         return gr.oob_importance(forest, X, y).importances_mean.max()
 
-    call = "max(ranger(x=X, y=y, num.trees=100, importance='permutation', verbose=FALSE"
+    call = f"max(ranger(x=X, y=y, num.trees={n_trees}, importance='permutation', verbose=FALSE"
     call += ", num.threads=parallel::detectCores())$variable.importance)"
     peers = r_peer("ranger", call, 10, X=X, y=y)
-    return Case("fit and OOB importance, 20,000 x 50, 100 trees", run, peers, "largest")
+    return Case(f"fit and OOB importance, {len(X):,} x 50, {n_trees} trees", run, peers, "largest")
 
 
 def dense_proximity(device):
-    X, y = classes(5000, 20)
+    (X, y), n_trees = classes(sized(5000, 300), 20), sized(500, 5)
 
     def run():
-        return gr.proximity(forest_of("gpuresample", y, 500, device=device).fit(X, y), X).mean()
+        return gr.proximity(forest_of("gpuresample", y, n_trees, device=device).fit(X, y), X).mean()
 
-    call = "mean(randomForest(X, y, ntree=500, proximity=TRUE, oob.prox=FALSE)$proximity)"
+    call = f"mean(randomForest(X, y, ntree={n_trees}, proximity=TRUE, oob.prox=FALSE)$proximity)"
     peers = r_peer("randomForest", call, 10, X=X, y=y)
-    return Case("fit and dense proximity, 5,000 x 20, 500 trees", run, peers, "mean")
+    return Case(f"fit and dense proximity, {len(X):,} x 20, {n_trees} trees", run, peers, "mean")
 
 
 def imputation(device):

@@ -1,17 +1,25 @@
 import os
 from pathlib import Path
 
-# Kernels do not check bounds, so their tests do. Set before Numba is imported.
-os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+from . import softgpu
 
-import hypothesis
+# Kernels do not check bounds, so their tests do. All this must come before Numba and CuPy load.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+os.environ.setdefault("SOFTGPU_CHECKS", "1")
+if softgpu.is_needed():
+    softgpu.install()
+
 import pytest
 
 import gpuresample as gr
 from gpuresample._backend import choose_backend, devices, host
 
-from .emulator.backend import install
+from . import emulator
+from .optional import hypothesis
 
+CUDA = pytest.param(
+    "cuda", id="cuda_in_software" if softgpu.is_installed() else "cuda", marks=pytest.mark.cuda
+)
 ROOT = Path(__file__).parents[1]
 
 hypothesis.settings.register_profile(
@@ -29,27 +37,44 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_terminal_summary(terminalreporter):
+    gpus = [backend.description for backend in devices.all_backends()[1:]]
+    terminalreporter.write_line(f"CUDA device: {gpus[0] if gpus else devices.why_no_gpu()}")
+
+
 @pytest.fixture(autouse=True)
 def _default_device(monkeypatch):
+    """Only a test that asks for the GPU gets it."""
     monkeypatch.delenv("GPURESAMPLE_DEVICE", raising=False)
     monkeypatch.setattr(devices, "_process_device", None)
+    monkeypatch.setattr(devices, "_AUTO_GPU_COST", float("inf"))
 
 
 @pytest.fixture
-def emulated(monkeypatch):
-    return install(monkeypatch)
+def software_gpu():
+    if not softgpu.is_installed():
+        pytest.skip("needs the software GPU, which SOFTGPU=1 puts in the real one's place")
 
 
-@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture
+def emulated(software_gpu, monkeypatch):
+    emulator.strict.Device  # noqa: B018 (skips the test if the library is missing)
+    return emulator.install(monkeypatch)
+
+
+@pytest.fixture(params=[CUDA])
+def cuda():
+    """The backend of real CuPy, on the machine's GPU or else on the software one."""
+    assert "cuda:0" in gr.available_devices(), devices.why_no_gpu()
+    return devices.all_backends()[1]
+
+
+@pytest.fixture(params=["cpu", "emulated", CUDA])
 def device(request):
     """The name to pass as `device=`, once for each backend."""
-    if request.param == "cpu":
-        return "cpu"
     if request.param == "emulated":
         request.getfixturevalue("emulated")
-    elif "cuda:0" not in gr.available_devices():
-        pytest.skip(f"no GPU: {devices.why_no_gpu()}")
-    return "cuda:0"
+    return "cpu" if request.param == "cpu" else "cuda:0"
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 import gpuresample as gr
@@ -9,6 +7,7 @@ from gpuresample._backend.kernel import Kernel
 from gpuresample._draws.philox import draw_tile, drawn_row, key_from, philox, rejection_limit
 
 from .helpers import on_host
+from .optional import given, st
 
 # Random123's kat_vectors for philox4x32 with 10 rounds: counter, key, output.
 KNOWN_ANSWERS = [

@@ -58,7 +58,8 @@ def test_pages_run_and_their_links_resolve(page, tmp_path, monkeypatch):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_main_job(capsys):
+def test_the_main_job(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["demo"])
     runpy.run_path(str(ROOT / "docs/examples/auto_bootstrap.py"), run_name="__main__")
     report = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines()[1:])
     # R's lm and boot give -0.1578447 and 0.00744.

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 import gpuresample as gr
@@ -18,6 +16,7 @@ from gpuresample._runtime import Runner, progress
 from gpuresample._runtime.threads import thread_count
 
 from .helpers import python_command
+from .optional import given, st
 
 X = np.random.default_rng(0).normal(size=100)
 

@@ -14,8 +14,8 @@ Array: TypeAlias = Any
 #: Row numbers on the host; a range has step 1.
 Rows: TypeAlias = range | np.ndarray
 
-# Asking for the free memory takes longer than a small job does.
-_ALWAYS_FITS = 32 << 20
+# With this much free, batches are large enough that other libraries may keep their caches.
+_AMPLE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Tuning:
     cache_bytes: int
     #: Temporaries of a batch that gains from being large, such as a matrix product.
     batch_bytes: int
+    #: Bytes that are taken without asking for the free memory, which would slow a small job.
+    always_fits: int
     #: Lanes in the narrowest and the widest team.
     min_width: int
     max_width: int
@@ -73,8 +75,11 @@ class Backend(ABC):
         """Return the array in C order, copied only if it must be."""
 
     @abstractmethod
-    def free_memory(self) -> int:
-        """Return the bytes that can still be allocated."""
+    def free_memory(self, wanted: int = 0) -> int:
+        """Return the bytes that can still be allocated.
+
+        If they seem fewer than ``wanted``, what other libraries hold cached is looked into too.
+        """
 
     @abstractmethod
     def activate(self) -> AbstractContextManager[Any]:
@@ -153,10 +158,9 @@ class Backend(ABC):
     def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
         """Return each float64 row's order, and its values in that order. NaN goes last."""
 
+    @abstractmethod
     def sorted_rows(self, matrix: Array) -> Array:
-        """The same with no order. CuPy sorts a vector much faster than a matrix of one row."""
-        rows = matrix[0, :] if matrix.shape[0] == 1 else matrix
-        return self.xp.reshape(self.xp.sort(rows, axis=-1, stable=False), matrix.shape)
+        """The same with no order."""
 
     @abstractmethod
     def triangular_factor(self, matrix: Array) -> Array:
@@ -165,14 +169,23 @@ class Backend(ABC):
     def batch_size(self, item_cost: float, item_bytes: float, *, large: bool = False) -> int:
         """Return how many items of this cost and temporary memory make one batch."""
         budget = self.tuning.batch_bytes if large else self.tuning.cache_bytes
-        if budget > _ALWAYS_FITS:
-            budget = min(budget, self.free_memory() // 4)
-        return max(1, int(min(self.tuning.batch_cost / item_cost, budget / item_bytes)))
+        by_cost = self.tuning.batch_cost / item_cost
+        return max(1, int(min(by_cost, self.affordable(budget) / item_bytes)))
+
+    def affordable(self, n_bytes: int) -> int:
+        """Return how much of an optional amount of memory to use, leaving room for the rest."""
+        if n_bytes <= self.tuning.always_fits:
+            return n_bytes
+        return min(n_bytes, self.free_memory(min(n_bytes, _AMPLE)) // 8)
 
     def require_memory(self, n_bytes: int, what: str, mend: str) -> None:
         """Refuse at once what would fail, or swap, only after the work is done."""
-        if n_bytes > _ALWAYS_FITS and n_bytes > (free := self.free_memory()):
+        if n_bytes > self.tuning.always_fits and n_bytes > (free := self.free_memory(n_bytes)):
             raise MemoryError(
-                f"{what} needs {n_bytes / 1e9:,.2f} GB, but {self.name} has "
-                f"{free / 1e9:,.2f} GB free. {mend}"
+                f"{what} needs {_in_units(n_bytes)}, but {self.name} has "
+                f"{_in_units(free)} free. {mend}"
             )
+
+
+def _in_units(n_bytes: int) -> str:
+    return f"{n_bytes / 1e9:,.2f} GB" if n_bytes >= 1e8 else f"{n_bytes / 1e6:.2f} MB"

@@ -29,6 +29,7 @@ class CpuBackend(Backend):
         batch_cost=4e6,
         cache_bytes=1 << 20,
         batch_bytes=32 << 20,
+        always_fits=32 << 20,
         min_width=1,
         max_width=1,
         solo_tile=256,
@@ -75,7 +76,7 @@ class CpuBackend(Backend):
     def triangular_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
 
-    def free_memory(self) -> int:
+    def free_memory(self, wanted: int = 0) -> int:
         import psutil
 
         return psutil.virtual_memory().available

@@ -1,5 +1,6 @@
 """A CUDA GPU through CuPy. Importing this module imports CuPy."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -22,6 +23,7 @@ class CudaBackend(Backend):
         batch_cost=4e9,
         cache_bytes=1 << 30,
         batch_bytes=8 << 30,
+        always_fits=0,
         min_width=32,
         max_width=MAX_WIDTH,
         solo_tile=2,
@@ -55,12 +57,21 @@ class CudaBackend(Backend):
         return cupy.linalg.qr(matrix, mode="r")
 
     def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
-        xp = self.xp
+        xp, matrix = self.xp, self._unsigned_nan(matrix)
         if matrix.shape[1] < _LONG:
             order = xp.argsort(matrix, axis=1)
         else:  # CuPy has a radix sort only for vectors
             order = xp.stack([xp.argsort(matrix[row, :]) for row in range(matrix.shape[0])])
         return order, xp.take_along_axis(matrix, order, axis=1)
+
+    def sorted_rows(self, matrix: Array) -> Array:
+        # CuPy sorts a vector much faster than a matrix of one row.
+        rows = self._unsigned_nan(matrix[0, :] if matrix.shape[0] == 1 else matrix)
+        return self.xp.reshape(self.xp.sort(rows, axis=-1, stable=False), matrix.shape)
+
+    def _unsigned_nan(self, array: Array) -> Array:
+        """CuPy sorts a vector by its bits, so a NaN whose sign is set, as 0 / 0 is, comes first."""
+        return self.xp.where(self.xp.isnan(array), np.nan, array)
 
     def reduce(self, function: Callable[..., Array], array: Array, axis: int) -> Array:
         # CuPy gives a thread block to 32 columns, but to each row.
@@ -77,12 +88,17 @@ class CudaBackend(Backend):
         size = xp.astype(bits & 0x7FFFFFFF, xp.float64) * 2.0**-149
         return xp.where(size < 2.0**-126, xp.where(bits < 0, -size, size), wide)
 
-    def free_memory(self) -> int:
+    def free_memory(self, wanted: int = 0) -> int:
         with self.activate():
-            pool = cupy.get_default_memory_pool()
-            free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-            limit = pool.get_limit()
-            return min(free, limit - pool.used_bytes()) if limit else free
+            if (free := _free_bytes()) >= wanted:
+                return free
+            if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+                torch.cuda.empty_cache()
+                free = _free_bytes()
+            # Another allocator, such as RMM's, shows what it holds only by handing it out.
+            while wanted > free and not _uses_own_pool() and not _can_allocate(wanted):
+                wanted //= 2
+            return free if _uses_own_pool() else max(free, wanted)
 
     def activate(self) -> AbstractContextManager[Any]:
         # A Device object remembers what to restore, so threads must not share one.
@@ -94,6 +110,25 @@ class CudaBackend(Backend):
     def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None:
         grid, block = (-(-n_items // SOLO_BLOCK), SOLO_BLOCK) if kernel.solo else (n_items, width)
         compiled(kernel)((grid, 1, 1), (block, 1, 1), (np.int64(n_items), *arguments))
+
+
+def _uses_own_pool() -> bool:
+    return cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+
+
+def _free_bytes() -> int:
+    free, pool = cupy.cuda.runtime.memGetInfo()[0], cupy.get_default_memory_pool()
+    if not _uses_own_pool():
+        return free
+    return min(free + pool.free_bytes(), (pool.get_limit() or sys.maxsize) - pool.used_bytes())
+
+
+def _can_allocate(n_bytes: int) -> bool:
+    try:
+        cupy.cuda.alloc(n_bytes)
+    except (MemoryError, RuntimeError):  # the second is PyTorch's
+        return False
+    return True
 
 
 def find_gpus() -> list[Backend]:
@@ -108,6 +143,8 @@ def find_gpus() -> list[Backend]:
         ) from error
     try:
         cupy.ones((2, 2)) @ cupy.ones((2, 2))  # needs the compiler and cuBLAS
+    except MemoryError:
+        pass  # a GPU that is full now may have room later
     except Exception as error:
         raise RuntimeError(
             f"CuPy cannot run on the GPU ({error}). Install gpuresample with its `cuda12` or "

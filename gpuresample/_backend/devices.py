@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, wraps
 from typing import Any
 
 from array_api_compat import is_cupy_array
 
 from .base import Array, Backend
 from .cpu import CpuBackend
-from .tensors import from_tensors
+from .tensors import SHORT_LIST, P, R, from_tensors
 
 host = CpuBackend()
 
@@ -22,10 +23,36 @@ _AUTO_GPU_COST = 1e9
 _process_device: str | None = None
 _context_device: ContextVar[str | None] = ContextVar("gpuresample_device", default=None)
 
+_NOT_AFTER_FORK = (
+    "this process was forked from one that had used the GPU, and CUDA does not survive a fork. "
+    'Start processes with the "spawn" method.'
+)
 
-@cache
+
+@dataclass
+class _Attempt:
+    """One try at a job, under `finishes_on_cpu`."""
+
+    avoids_gpu: bool = False
+    #: The setting that first sent it to a GPU, such as "auto"; None if none has.
+    sent_by: str | None = None
+
+
+_attempt: ContextVar[_Attempt | None] = ContextVar("gpuresample_attempt", default=None)
+
+
 def _survey() -> tuple[list[Backend], str]:
     """Return the usable GPUs and, if there are none, the reason."""
+    gpus, reason, process = _first_survey()
+    return ([], _NOT_AFTER_FORK) if gpus and process != os.getpid() else (gpus, reason)
+
+
+@cache
+def _first_survey() -> tuple[list[Backend], str, int]:
+    return *_find_gpus(), os.getpid()
+
+
+def _find_gpus() -> tuple[list[Backend], str]:
     try:
         from .cuda import find_gpus
 
@@ -119,11 +146,9 @@ def _checked(device: object, source: str) -> str:
 def _requested(device: str | None) -> str:
     if device is not None:
         return _checked(device, "`device`")
-    return (
-        _context_device.get()
-        or _process_device
-        or _checked(os.environ.get("GPURESAMPLE_DEVICE") or "auto", "GPURESAMPLE_DEVICE")
-    )
+    if (default := _context_device.get() or _process_device) is not None:
+        return _checked(default, "The default device")  # again, since a fork loses the GPU
+    return _checked(os.environ.get("GPURESAMPLE_DEVICE") or "auto", "GPURESAMPLE_DEVICE")
 
 
 def _named(name: str, home: Backend) -> Backend:
@@ -136,14 +161,47 @@ def _named(name: str, home: Backend) -> Backend:
 
 def choose_backend(device: str | None, home: Backend, cost: float, n_bytes: float) -> Backend:
     """Pick the device for a job of this cost and memory, whose input lies on ``home``."""
-    name = _requested(device)
+    name, attempt = _requested(device), _attempt.get() or _Attempt()
     if name != "auto":
-        return _named(name, home)
-    if home is host and cost >= _AUTO_GPU_COST and _survey()[0]:
+        backend = _named(name, home)
+    elif attempt.avoids_gpu:
+        return host
+    elif home is host and cost >= _AUTO_GPU_COST and _survey()[0]:
         gpu = _named("cuda", home)
-        if n_bytes < gpu.free_memory():
-            return gpu
-    return home
+        backend = gpu if n_bytes < gpu.free_memory(int(n_bytes) + 1) else host
+    else:
+        backend = home
+    if backend is not host:
+        attempt.sent_by = attempt.sent_by or name
+        backend.free_memory(int(n_bytes))  # takes back what others hold cached, if it is needed
+    return backend
+
+
+def finishes_on_cpu(job: Callable[P, R]) -> Callable[P, R]:
+    """Call a job again, on the CPU, if "auto" chose a GPU that then ran out of memory.
+
+    The job must be repeatable: whatever it can use only once, such as a generator, is read before.
+    """
+
+    @wraps(job)
+    def call(*arguments: P.args, **options: P.kwargs) -> R:
+        outer = _attempt.get()
+        token = _attempt.set(attempt := _Attempt(outer is not None and outer.avoids_gpu))
+        try:
+            try:
+                return job(*arguments, **options)
+            except MemoryError as error:
+                if attempt.sent_by not in (None, "auto"):
+                    error.add_note('With `device="auto"`, the CPU does what a GPU cannot hold.')
+                if attempt.sent_by != "auto":
+                    raise
+            # Only here are the arrays of the first try released.
+            attempt.avoids_gpu = True
+            return job(*arguments, **options)
+        finally:
+            _attempt.reset(token)
+
+    return call
 
 
 def choose_callback_backend(device: str | None, home: Backend) -> Backend:
@@ -177,6 +235,24 @@ def move(array: Array, target: Backend) -> Array:
 
 
 def on_host(value: Any) -> Any:
-    """Bring a GPU array or a tensor to NumPy, and leave anything else as it is."""
-    value = from_tensors(value)
-    return move(value, host) if is_on_gpu(value) else value
+    """Bring a GPU array or a tensor to NumPy, in a list too. Anything else stays as it is."""
+    if is_on_gpu(value := from_tensors(value)):
+        return move(value, host)
+    return type(value)(map(plain_option, value)) if _lists_gpu_arrays(value) else value
+
+
+def _lists_gpu_arrays(value: Any) -> bool:
+    return type(value) in (list, tuple) and any(
+        is_on_gpu(part) or _lists_gpu_arrays(part) for part in value[:SHORT_LIST]
+    )
+
+
+def plain_option(value: Any) -> Any:
+    """Bring all arrays in an option to the host, and make numbers of those with no axis."""
+    if type(value) is dict:
+        return {name: plain_option(part) for name, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(plain_option, value))
+    if not hasattr(value, "__dlpack__"):
+        return value
+    return array[()] if getattr(array := on_host(value), "ndim", None) == 0 else array

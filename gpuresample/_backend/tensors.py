@@ -13,14 +13,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _CPU, _CUDA, _PINNED = 1, 2, 3  # DLPack's kinds of device
-# A longer list holds tensors only if it starts with one.
-_SHORT = 16
+#: A longer list holds tensors only if it starts with them.
+SHORT_LIST = 16
 
 
 def _parts(value: Any) -> Any:
     if type(value) is dict:
         return value.values()
-    if type(value) in (list, tuple) and (len(value) <= _SHORT or library_of(value[0])):
+    if type(value) in (list, tuple) and (len(value) <= SHORT_LIST or library_of(value[0])):
         return value
     return ()
 
@@ -52,8 +52,13 @@ def from_tensors(value: Any) -> Any:
     if is_narrow:  # NumPy lacks these types
         value = value.float() if library == "torch" else value.astype("float32")
     if (kind := value.__dlpack_device__()[0]) == _CUDA:
-        import cupy
-
+        try:
+            import cupy
+        except ImportError as error:
+            raise RuntimeError(
+                f"A tensor lies on a GPU, but CuPy cannot be imported ({error}). Install "
+                "gpuresample with its `cuda12` or `cuda13` extra, or move the tensor to the CPU."
+            ) from error
         return cupy.from_dlpack(value)
     if kind not in (_CPU, _PINNED):
         raise TypeError(f"A tensor lies on {value.device}. Move it to the CPU or to a CUDA device.")

@@ -11,6 +11,7 @@ from .._backend import (
     Array,
     choose_backend,
     choose_callback_backend,
+    finishes_on_cpu,
     from_tensors,
     library_of,
     move,
@@ -24,7 +25,7 @@ from .._runtime import Crew, has_cluster
 from .arrangement import arrange
 from .estimator import Job
 from .evidence import no_bca
-from .intervals import IntervalRule
+from .intervals import IntervalRule, Summary
 from .result import (
     BootstrapResult,
     ConfidenceInterval,
@@ -166,39 +167,46 @@ def bootstrap(
     most = done + n_resamples
     total = most if tolerance is None else min(most, max(done, _FIRST_ROUND))
 
-    home = arrangement.home
-    backend = callback_backend = choose_callback_backend(device, home)
-    cells = sum(sample.size for sample in samples)
-    if not statistic.is_callable:
-        n_bytes = 32 * cells + distribution_bytes(prod(samples[0].columns), total)
-        backend = choose_backend(device, home, n_resamples * cells, n_bytes)
-    runner = make_runner(backend, n_jobs, progress)
-    key = key_from(random_state if rng is None else rng)
-    for_user = library if callback_backend is home else None
-    job = Job(runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors, for_user)
-    recipe = Recipe(statistic, samples, arrangement.streams, job, n_inner)
+    home, key = arrangement.home, key_from(random_state if rng is None else rng)
 
-    with backend.activate(), ExitStack() as stack:
-        series = Series(recipe)
-        run, shape = Run(series, rule, home), series.estimator.shape
-        if earlier is not None:
-            _require_same_statistic(bootstrap_result, run.estimate, shape, statistic.is_callable)
-            is_ours = isinstance(bootstrap_result, BootstrapResult)
-            if is_ours and bootstrap_result._plans != [plan.summary for plan in plans]:
-                raise ValueError(
-                    f"`bootstrap_result` was drawn as {bootstrap_result._plans}. Pass the same "
-                    "`scheme` and `paired` again."
+    @finishes_on_cpu
+    def resample() -> tuple[Run, Summary, Array]:
+        backend = callback_backend = choose_callback_backend(device, home)
+        cells = sum(sample.size for sample in samples)
+        if not statistic.is_callable:
+            n_bytes = 32 * cells + distribution_bytes(prod(samples[0].columns), total)
+            backend = choose_backend(device, home, n_resamples * cells, n_bytes)
+        runner = make_runner(backend, n_jobs, progress)
+        for_user = library if callback_backend is home else None
+        job = Job(
+            runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors, for_user
+        )
+        recipe = Recipe(statistic, samples, arrangement.streams, job, n_inner)
+
+        with backend.activate(), ExitStack() as stack:
+            series = Series(recipe)
+            run, shape = Run(series, rule, home), series.estimator.shape
+            if earlier is not None:
+                _require_same_statistic(
+                    bootstrap_result, run.estimate, shape, statistic.is_callable
                 )
-            run.resume(earlier, bootstrap_result._evidence.errors if is_ours else None)
-        if has_cluster():
-            build = recipe.for_workers(worker_device(device, home), n_resamples * cells)
-            crew = Crew(build, serial=statistic.is_callable and n_jobs is None)
-            series.crew = stack.enter_context(closing(crew))
-            stack.callback(setattr, series, "crew", None)
-        summary = run.complete(total, tolerance)
-        total = run.replicates.shape[1]
-        distribution = move(backend.xp.reshape(run.replicates, (*shape, total)), home)
+                is_ours = isinstance(bootstrap_result, BootstrapResult)
+                if is_ours and bootstrap_result._plans != [plan.summary for plan in plans]:
+                    raise ValueError(
+                        f"`bootstrap_result` was drawn as {bootstrap_result._plans}. Pass the same "
+                        "`scheme` and `paired` again."
+                    )
+                run.resume(earlier, bootstrap_result._evidence.errors if is_ours else None)
+            if has_cluster():
+                build = recipe.for_workers(worker_device(device, home), n_resamples * cells)
+                crew = Crew(build, serial=statistic.is_callable and n_jobs is None)
+                series.crew = stack.enter_context(closing(crew))
+                stack.callback(setattr, series, "crew", None)
+            summary = run.complete(total, tolerance)
+            return run, summary, move(backend.xp.reshape(run.replicates, (*shape, -1)), home)
 
+    run, summary, distribution = resample()
+    *shape, total = distribution.shape
     messages = degeneracy_messages(summary, run.estimate, total, statistic.advice)
     if tolerance is not None and (error := worst_error(summary)) >= tolerance:
         messages.append(
@@ -206,7 +214,7 @@ def bootstrap(
             "`tolerance`. Raise `n_resamples`."
         )
     warn_of(messages + fallback_messages(summary))
-    shaped = partial(deliver, shape=shape, home=home)
+    shaped = partial(deliver, shape=tuple(shape), home=home)
     result = BootstrapResult(
         statistic=shaped(run.estimate),
         standard_error=shaped(summary.standard_error),
@@ -218,9 +226,9 @@ def bootstrap(
         method="percentile" if summary.is_fallback.all() else rule.method,
         confidence_level=rule.confidence_level,
         alternative=rule.alternative,
-        device=backend.name,
+        device=run.series.job.backend.name,
         arms=arrangement.arms,
-        _labels=series.estimator.labels,
+        _labels=run.series.estimator.labels,
         _name=_series_name(data),
         _plans=[plan.summary for plan in plans],
         _evidence=run.evidence(),

@@ -15,7 +15,7 @@ from .._inputs.frames import labels_of, with_column
 from .estimator import Estimator, Job, Statistic
 from .samples import Reading, Sample, require_equal_lengths
 from .schemes import Bayesian, Scheme
-from .user_code import forgiving, returned_array
+from .user_code import explaining_device, forgiving, returned_array
 
 _BATCH_SECONDS = 0.05
 
@@ -101,7 +101,8 @@ class _CallableEstimator(Estimator):
             self._function = self._on_tensors
 
         started = time.perf_counter()
-        estimate = self._estimate()
+        with explaining_device("`statistic`", backend):
+            estimate = self._estimate()
         seconds = time.perf_counter() - started
         self.shape = tuple(estimate.shape)
         if prod(self.shape) == 0:

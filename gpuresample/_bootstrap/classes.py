@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import on_host
+from .._backend import on_host, plain_option
 from .._inputs.labels import encode
 from .samples import Sample
 
@@ -33,7 +33,7 @@ def class_codes(samples: list[Sample]) -> tuple[list[Any], list[np.ndarray]]:
 
 def positives(samples: list[Sample], pos_label: Any, label: str) -> list[np.ndarray]:
     """Return 1.0 for each row of the positive class, and 0.0 for the other."""
-    classes, codes = class_codes(samples)
+    (classes, codes), pos_label = class_codes(samples), plain_option(pos_label)
     if len(classes) != 2:
         raise ValueError(
             f"{label} needs two classes, but `data` has {len(classes)}: {classes[:5]}. "

@@ -11,7 +11,7 @@ from .._backend import Array, move
 from .estimator import Estimator, Job, Statistic
 from .moments import Formula, MomentEstimator, Moments
 from .samples import Sample
-from .user_code import returned_array
+from .user_code import explaining_device, returned_array
 
 _LEADING_AXES = (
     "It must keep the leading axes: index as `mean[..., 0]` and `cov[..., 0, 1]`, reduce with "
@@ -51,7 +51,8 @@ class _FromMoments(Statistic):
             """Check, on the estimate, that other replicates in a batch do not change a value."""
             xp = job.backend.xp
             try:
-                alone = call(mean, cov)
+                with explaining_device("`f`", job.callback_backend):
+                    alone = call(mean, cov)
             except IndexError as error:
                 raise ValueError(
                     f"`f` failed to index the moments of {mean.shape[-1]} sample(s). A frame or a "

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
+from .._backend import Array, plain_option
 from .._backend.kernel import MAX_WIDTH, Kernel, barrier, f64, i64, u64
 from .._inputs.arrays import as_float64, quantile_levels
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
@@ -241,6 +241,7 @@ def quantile(q: Any) -> Statistic:
 
 def trimmed_mean(proportion: float) -> Statistic:
     """The mean without this share of each tail, column by column, as `scipy.stats.trim_mean`."""
+    proportion = plain_option(proportion)
     if not (isinstance(proportion, Real) and 0 <= float(proportion) < 0.5):
         raise ValueError(f"`proportion` must be at least 0 and below 0.5, not {proportion!r}.")
     return _OrderStatistic(f"trimmed_mean({proportion})", np.array(float(proportion)), True)

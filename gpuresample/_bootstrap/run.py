@@ -25,7 +25,7 @@ def worst_error(summary: Summary) -> float:
 
 class Run:
     def __init__(self, series: Series, rule: IntervalRule, home: Backend) -> None:
-        self._series, self._rule, self._home = series, rule, home
+        self.series, self._rule, self._home = series, rule, home
         job, estimator = series.job, series.estimator
         self.estimate = job.backend.to_host(estimator.estimate)[:, 0]
         self.replicates = job.backend.empty((series.size, 0))
@@ -43,7 +43,7 @@ class Run:
 
     def resume(self, replicates: Array, errors: Lazy[Errors] | None) -> None:
         """Start from an earlier run's replicates, which keep their numbers."""
-        backend, size = self._series.job.backend, self._series.size
+        backend, size = self.series.job.backend, self.series.size
         self.replicates = backend.xp.reshape(as_float64(replicates, backend), (size, -1))
         self._errors = errors
         if errors is None and self._rule.method == "studentized":
@@ -51,7 +51,7 @@ class Run:
 
     def complete(self, total: int, tolerance: float | None) -> Summary:
         """Reach ``total`` replicates, and then go on to the tolerance or to the job's cap."""
-        job = self._series.job
+        job = self.series.job
         while True:
             self._extend(total)
             summary = summarise(self.replicates, self.evidence(), self._rule, job.runner)
@@ -62,7 +62,7 @@ class Run:
             total = min(job.n_resamples, int(total * np.clip(1.1 * error / tolerance, 1.1, 3) ** 2))
 
     def _extend(self, total: int) -> None:
-        series, is_studentized = self._series, self._rule.method == "studentized"
+        series, is_studentized = self.series, self._rule.method == "studentized"
         for place in {series.job.backend, self._home}:
             place.require_memory(
                 distribution_bytes(series.size, total) * (1 + is_studentized),
@@ -74,13 +74,15 @@ class Run:
         is_useful = is_studentized or (series.estimator.has_closed_form and series.size > 1)
         earlier, self._errors = self._errors, None
         if is_useful and (earlier is not None or self.replicates.shape[1] == 0):
-            self._errors = Lazy(partial(_errors, series, earlier, total), "This interval")
+            self._errors = Lazy(
+                partial(_errors, series, earlier, total, self._home), "This interval"
+            )
             if is_studentized:
                 self._errors.get()  # first, since it may refuse
         self.replicates = _extended(series, "bootstrap", self.replicates, total)
 
     def evidence(self) -> Evidence:
-        epsilon = self._series.estimator.epsilon
+        epsilon = self.series.estimator.epsilon
         return Evidence(self.estimate, epsilon, self._acceleration, self._errors)
 
 
@@ -92,11 +94,12 @@ def _extended(series: Series, name: str, earlier: Array, total: int) -> Array:
     return out
 
 
-def _errors(series: Series, earlier: Lazy[Errors] | None, total: int) -> Errors:
+def _errors(series: Series, earlier: Lazy[Errors] | None, total: int, home: Backend) -> Errors:
+    """They go where the replicates do, so that a result of host data needs no GPU to load."""
     with (backend := series.job.backend).activate():
         backend.require_memory(
             8 * series.size * total, "The replicates' standard errors", "Lower `n_resamples`."
         )
         known = backend.empty((series.size, 0)) if earlier is None else earlier.get().of_replicates
         values = _extended(series, "standard errors", move(known, backend), total)
-        return Errors(series.errors.of_estimate, values)
+        return Errors(series.errors.of_estimate, move(values, home))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._backend import Array, Backend
+from .._backend import Array, Backend, plain_option
 from .._draws.base import Draws
 from .._draws.blocks import Blocks
 from .._draws.grouping import Grouping
@@ -90,7 +90,7 @@ class MovingBlock(_Block):
     _wraps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        whole_number(self.length, "length", 1)
+        object.__setattr__(self, "length", whole_number(self.length, "length", 1))
 
     def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
         return Blocks(backend, n, key, stream, int(self.length), self._wraps, is_random=False)
@@ -109,6 +109,7 @@ class StationaryBlock(_Block):
     mean_length: float
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "mean_length", plain_option(self.mean_length))
         if not (isinstance(self.mean_length, Real) and float(self.mean_length) >= 1):
             raise ValueError(f"`mean_length` must be at least 1, not {self.mean_length!r}.")
 

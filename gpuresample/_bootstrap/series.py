@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, choose_backend, host, on_host
+from .._backend import Array, choose_backend, finishes_on_cpu, host, on_host
 from .._runtime import Crew, Progress, Runner
 from .estimator import Job, Statistic
 from .samples import Sample
@@ -37,6 +37,7 @@ class Recipe:
         recipe = replace(self, samples=samples, job=job)
         return partial(recipe._on_worker, device, callback_device, cost)
 
+    @finishes_on_cpu
     def _on_worker(self, device: str | None, callback_device: str, cost: float) -> "Series":
         n_bytes = 32 * sum(sample.size for sample in self.samples)
         backend = choose_backend(device, host, cost, n_bytes)

@@ -14,7 +14,7 @@ Terms = Callable[[int, int], Iterable[Array]]
 
 
 class Table:
-    """Clusters' rows are summed once. Other rows are kept if they take ``most_bytes`` or less."""
+    """Clusters' rows are summed once. With ``most_bytes``, other rows are kept only if they fit."""
 
     def __init__(
         self,
@@ -29,11 +29,13 @@ class Table:
         self._terms: Any = terms
         self.values: Array | None = None
         self.step = max(4, backend.batch_size(self.n_terms, 8 * self.n_terms))
-        if clusters is None and 8 * self.n * self.n_terms > most_bytes:
+        n_bytes = 8 * self.n * self.n_terms
+        can_stream = clusters is None and most_bytes < np.inf
+        if can_stream and n_bytes > backend.affordable(min(n_bytes, int(most_bytes))):
             self.step = max(self.step, 256)  # fewer rows starve a matrix product
             return
         backend.require_memory(
-            8 * self.n * self.n_terms,
+            n_bytes,
             f"A table of {self.n_terms:,} sums for each of {self.n:,} rows",
             "Pass fewer columns or samples at a time.",
         )

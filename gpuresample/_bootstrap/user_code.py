@@ -1,14 +1,33 @@
 """Take what the user's functions return, or raise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, from_tensors, is_on_gpu
+from .._backend import Array, Backend, from_tensors, host, is_on_gpu
 from .._inputs.arrays import as_float64, real_array
 from .estimator import Estimator, Job
+
+
+@contextmanager
+def explaining_device(source: str, backend: Backend) -> Iterator[None]:
+    """Around the first call of a user's function: say so if it fails on a GPU's arrays."""
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        if backend is host:
+            raise
+        advice = (
+            f"{source} got CuPy arrays, since the data lie on a GPU or the call's `device` names "
+            'one. If it works only on NumPy arrays, pass `device="cpu"`.'
+        )
+        if type(error) is TypeError:
+            raise TypeError(f"{advice} It raised: {error}") from error
+        error.add_note(advice)
+        raise
 
 
 def returned_array(value: Any, backend: Backend, source: str) -> Array:

@@ -10,7 +10,7 @@ from .._backend import Array, move
 from .._inputs.arrays import real_array
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
 from .samples import Reading, Sample
-from .user_code import forgiving, returned_array
+from .user_code import explaining_device, forgiving, returned_array
 
 
 @dataclass(repr=False)
@@ -35,7 +35,8 @@ class _WeightedEstimator(WeightsEstimator):
             xp.asarray(move(real_array(sample.values, sample.name), backend), copy=True)
             for sample in samples
         ]
-        estimate = self._call(self._plan.per_row(backend, self._weights(None)))
+        with explaining_device("`f`", backend):
+            estimate = self._call(self._plan.per_row(backend, self._weights(None)))
         self.shape, self.estimate = tuple(estimate.shape[:-1]), xp.reshape(estimate, (-1, 1))
         self._require_separate_rows()
         cells = sum(sample.size for sample in samples)

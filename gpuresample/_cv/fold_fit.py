@@ -34,7 +34,12 @@ def rows_of(value: Any, rows: np.ndarray, n: int) -> Any:
 
 
 def _score(scorer: Scorer, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
-    score = scorer.call(estimator, X, *([] if y is None else [y]), **params)
+    try:
+        score = scorer.call(estimator, X, *([] if y is None else [y]), **params)
+    except TypeError as error:
+        if is_on_gpu(X) and not scorer.method:
+            error.add_note("`scoring` got CuPy arrays, since `X` is one. `.get()` gives NumPy's.")
+        raise
     return score if isinstance(score, dict) else float(score)
 
 

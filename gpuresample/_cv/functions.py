@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from .._backend import Array, takes_tensors
+from .._backend import Array, finishes_on_cpu, takes_tensors
 from .._inputs.options import one_of
 from .evaluate import evaluate
 from .held_out import HeldOut
@@ -62,7 +62,7 @@ def cross_val_score(
     options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
     scorers = {"score": check_scoring(estimator, scoring)}
     task = Task(estimator, X, y, cv, groups, params or {}, scorers, options)
-    sheet, _ = evaluate(task, [estimator], {"score": scoring}, pool=False)
+    sheet, _ = finishes_on_cpu(evaluate)(task, [estimator], {"score": scoring}, pool=False)
     if sheet.test.keys() != {"score"}:
         raise ValueError("`scoring` must return one number. `GridSearchCV` takes several.")
     task.give_warnings()
@@ -110,18 +110,22 @@ def cross_val_predict(
         raise ValueError(
             "cross_val_predict only works for partitions: `cv` must test every row exactly once."
         )
+    result = _held_out_responses(task, estimator, method, order)
+    task.give_warnings()
+    return like_input(result, task.home)
+
+
+@finishes_on_cpu
+def _held_out_responses(task: Task, estimator: Any, method: str, order: np.ndarray) -> Any:
     plan = make_plan(task, [estimator], [None if hasattr(estimator, method) else f"no {method}"])
-    if verbose:
+    if task.options.verbose:
         print(f"{len(task.folds)} folds: {plan.describe()}")
     if plan.refits:
         joined = refit_predictions(task, estimator, method, on_threads=plan.refits_suit_threads)
-        result = [part[order] for part in joined] if isinstance(joined, list) else joined[order]
-    else:
-        ((_, route),) = plan.routes
-        with route.backend.activate():
-            held_out = HeldOut(task, route, [method])
-            held_out.run()
-            response = route.backend.take_rows(held_out.responses[method][0, ...], order)
-            result = held_out.as_estimator_would(estimator, method, response)
-    task.give_warnings()
-    return like_input(result, task.home)
+        return [part[order] for part in joined] if isinstance(joined, list) else joined[order]
+    ((_, route),) = plan.routes
+    with route.backend.activate():
+        held_out = HeldOut(task, route, [method])
+        held_out.run()
+        response = route.backend.take_rows(held_out.responses[method][0, ...], order)
+        return held_out.as_estimator_would(estimator, method, response)

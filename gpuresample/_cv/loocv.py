@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from .. import _plots
-from .._backend import Array, Rows, choose_backend, home_of, move, on_host, takes_tensors
+from .._backend import (
+    Array,
+    Rows,
+    choose_backend,
+    finishes_on_cpu,
+    home_of,
+    move,
+    on_host,
+    plain_option,
+    takes_tensors,
+)
 from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite, require_length
 from .._inputs.options import flag, make_runner, whole_number
 from .._linalg.features import Powers
@@ -136,6 +146,7 @@ class _Errors:
 
 
 @takes_tensors
+@finishes_on_cpu
 def loocv(
     X: Any,
     y: Any,
@@ -174,6 +185,7 @@ def loocv(
     >>> result.mse.round(3), result.best_params
     (array([1.811, 1.697, 2.102]), {'degree': 1, 'alpha': 1.0})
     """
+    alpha, degree = plain_option((alpha, degree))
     alphas, degrees = _listed(alpha, "alpha", _penalty), _listed(degree, "degree", _degree)
     intercept = flag(fit_intercept, "fit_intercept")
     X, y = real_array(X, "`X`"), real_array(y, "`y`")
@@ -196,7 +208,7 @@ def loocv(
     ]
     width = Powers(max(degrees)).width(X.shape[1] if X.ndim == 2 else 1)
     backend = choose_backend(
-        device, home, PRODUCT_COST * n * width * (width + len(params)), 16 * n * width
+        device, home, PRODUCT_COST * n * width * (width + len(params)), X.size * 8 + 64 * n
     )
     runner, xp = make_runner(backend, n_jobs, progress), backend.xp
     with (

@@ -112,7 +112,7 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
     width = max(width_after(candidate.steps, X.shape[1]) for candidate in candidates)
     factors = {NeighboursRoute: n, LogisticRoute: 20 * len(task.folds) * len(candidates)}
     cost = PRODUCT_COST * n * width * max(factors.get(c.route, width) for c in candidates)
-    backend = choose_backend(options.device, task.home, cost, 16 * n * width)
+    backend = choose_backend(options.device, task.home, cost, 8 * X.size + 64 * n)
     runner = make_runner(backend, options.n_jobs, options.progress)
     with backend.activate():
         X = move(X, backend)

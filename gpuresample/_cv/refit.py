@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._backend import choose_backend, host, is_on_gpu, move, on_host, worker_device
+from .._backend import choose_backend, home_of, host, is_on_gpu, move, on_host, worker_device
 from .._replay import Replay
 from .._runtime import Crew, Progress, Runner, has_cluster
 from .fold_fit import FoldJob, Outcome, quiet_score, rows_of
@@ -22,7 +22,7 @@ from .folds import Folds
 from .route import MISSING_CLASS
 from .score_sheet import ScoreSheet
 from .scoring import Scorer
-from .task import Task, takes_device_arrays
+from .task import Task, like_input, takes_device_arrays
 
 _MOST_THREADED_CELLS = 1 << 24
 _FITS_PER_REPORT = 16
@@ -53,11 +53,16 @@ class _Share:
             return self.job(*self.arguments(number, fold))
 
 
-def data_for(task: Task, estimators: list[Any]) -> Any:
-    """Return X where the estimators want it: gpuresample's own take it on their device."""
+def data_for(task: Task, estimators: list[Any], *, is_shown: bool = False) -> Any:
+    """Return X where the estimators want it: gpuresample's own take it on their device.
+
+    If it ``is_shown`` to the user's own scorer, as a nested search's may be, it keeps its type.
+    """
     if not all(map(takes_device_arrays, estimators)):
         return indexable(on_host(task.X))[0]
-    if is_on_gpu(task.X) or (type(task.X) is np.ndarray and task.X.dtype.kind in "biuf"):
+    is_shown |= any(hasattr(estimator, "scoring") for estimator in estimators)
+    is_plain = is_on_gpu(task.X) or (type(task.X) is np.ndarray and task.X.dtype.kind in "biuf")
+    if is_plain and not is_shown:
         device = task.options.device or estimators[0].device
         return move(task.X, choose_backend(device, task.home, 0, 0))
     return indexable(task.X)[0]
@@ -85,9 +90,16 @@ def _outcomes(
     """Yield each estimator's outcome on each fold. Only ``n_jobs`` starts local processes."""
     options, folds, estimators = task.options, task.folds, [estimator for estimator, _ in work]
     is_remote = has_cluster()
+    is_shown = any(not scorer.method for _, scorers in work for scorer in scorers.values())
+    X = (
+        indexable(on_host(task.X))[0]
+        if is_remote
+        else data_for(task, estimators, is_shown=is_shown)
+    )
+    y = like_input(task.y, home_of([X])) if is_shown else task.y
     job = FoldJob(
-        indexable(on_host(task.X))[0] if is_remote else data_for(task, estimators),
-        indexable(task.y)[0],
+        X,
+        y if is_on_gpu(y) else indexable(y)[0],
         task.n,
         task.fit_params,
         task.score_params,

@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _plots
-from .._backend import home_of, on_host, takes_tensors
+from .._backend import finishes_on_cpu, home_of, on_host, plain_option, takes_tensors
 from .._inputs.options import one_of
 from .evaluate import evaluate
 from .final_fit import fit_to_all_rows
@@ -141,7 +141,20 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             self.estimator, X, y, self.cv, params.pop("groups", None), params, scorers, options
         )
         _weigh_scores(task, scorers)
-        candidates = list(model_selection.ParameterGrid(self.param_grid))
+        fitted = self._search(task, scorings, scorers, is_multimetric)
+        # Attributes are set only once nothing can fail, so that an earlier fit stays whole.
+        task.give_warnings()
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.__dict__.update(fitted)
+        return self
+
+    @finishes_on_cpu
+    def _search(
+        self, task: Task, scorings: dict[str, Any], scorers: dict[str, Any], is_multimetric: bool
+    ) -> dict[str, Any]:
+        """Return the fitted attributes."""
+        candidates = list(model_selection.ParameterGrid(plain_option(self.param_grid)))
         if not candidates:
             raise ValueError("`param_grid` has no candidates.")
         estimators = [clone(self.estimator).set_params(**clone(p, safe=False)) for p in candidates]
@@ -153,7 +166,6 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         ranked_by = {name: self._ranking_scores(task, sheet, name, scorings) for name in sheet.test}
         results = results_table(sheet, candidates, ranked_by, task.folds.n_repeats)
 
-        # Attributes are set only once nothing can fail, so that an earlier fit stays whole.
         fitted: dict[str, Any] = {
             "cv_results_": results,
             "route_": plan.describe(),
@@ -173,11 +185,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             fitted["refit_time_"] = time.perf_counter() - started
             if hasattr(model, "feature_names_in_"):
                 fitted["feature_names_in_"] = model.feature_names_in_
-        task.give_warnings()
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(fitted)
-        return self
+        return fitted
 
     def _ranking_scores(
         self, task: Task, sheet: ScoreSheet, name: str, scorings: dict[str, Any]

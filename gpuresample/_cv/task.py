@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._backend import Backend, choose_backend, home_of, is_on_gpu, move, on_host
+from .._backend import Backend, choose_backend, home_of, is_on_gpu, move, on_host, plain_option
 from .._inputs.arrays import require_length, shape_of
 from .._inputs.options import make_runner
 from .folds import Folds
@@ -59,6 +59,7 @@ class Task:
             raise ValueError(
                 f'`error_score` must be "raise" or a number, not {options.error_score!r}.'
             )
+        X = X if is_on_gpu(X) else on_host(X)
         self.X, self.y, self.options = X, on_host(y), options
         self.home: Backend = home_of([X, y])
         make_runner(
@@ -69,7 +70,7 @@ class Task:
         self.n = shape[0]
         if y is not None:
             require_length(self.y, "`y`", self.n)
-        self.splitter = check_cv(cv, self.y, classifier=is_classifier(estimator))
+        self.splitter = check_cv(plain_option(cv), self.y, classifier=is_classifier(estimator))
 
         params = {name: on_host(value) for name, value in params.items() if value is not None}
         split_params = self._route(estimator, scorers, on_host(groups), params)

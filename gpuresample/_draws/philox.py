@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
+from .._backend import Array, plain_option
 from .._backend.kernel import i64, u64
 
 #: Rows and replicate numbers each fill one 32-bit word.
@@ -21,7 +21,7 @@ WORD_BITS = u64(32)
 def key_from(rng: Any) -> np.uint64:
     """Take a Philox key from anything that ``numpy.random.default_rng`` accepts."""
     try:
-        generator = np.random.default_rng(rng)
+        generator = np.random.default_rng(plain_option(rng))
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"`rng` must be None, a non-negative integer or a NumPy generator, not {rng!r}."

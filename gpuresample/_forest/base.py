@@ -13,11 +13,13 @@ from .._backend import (
     Array,
     available_devices,
     choose_backend,
+    finishes_on_cpu,
     home_of,
     host,
     is_on_gpu,
     move,
     on_host,
+    plain_option,
     takes_tensors,
 )
 from .._inputs.arrays import checked_weights, require_length
@@ -103,7 +105,18 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         wants_oob = callable(self.oob_score) or flag(self.oob_score, "oob_score")
         if wants_oob and not flag(self.bootstrap, "bootstrap"):
             raise ValueError("`oob_score` needs `bootstrap=True`; without it no row is out of bag.")
-        job = self._read(X, y, sample_weight, groups, self._key if is_continued else None)
+        key = self._key if is_continued else key_of(self.random_state)
+        fitted = self._grow((X, y, sample_weight, groups, key), is_continued, wants_oob)
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        self.__dict__.update(fitted)
+        _on_device.pop(self, None)
+        return self
+
+    @finishes_on_cpu
+    def _grow(self, data: tuple[Any, ...], is_continued: bool, wants_oob: bool) -> dict[str, Any]:
+        """Return the fitted attributes, given the arguments of `_read`."""
+        job = self._read(*data)
         fitted, runner, votes = job.fitted, job.runner, self._votes
         collector = Collector(job.n_trees, job.X.shape[1])
         if is_continued:
@@ -116,14 +129,9 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             if wants_oob:
                 means = DeviceTrees(trees, runner.backend, votes).predict(runner, job.X, job.bags)
                 fitted |= self._out_of_bag(runner.backend.to_host(means), job)
+        return fitted
 
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
-        self.__dict__.update(fitted)
-        _on_device.pop(self, None)
-        return self
-
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int | None) -> Job:
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int) -> Job:
         """Check the data and the parameters, and bring X to the device. Nothing is stored."""
         n_trees = whole_number(self.n_estimators, "n_estimators", 1)
         columns = Columns(X)
@@ -146,7 +154,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         units = sampling_units(targets.weights, groups)
         n_units = n if units is None else int(units.max())
         n_draws = n_draws_of(self.max_samples, flag(self.bootstrap, "bootstrap"), n_units)
-        bags = Bags(key_of(self.random_state) if key is None else key, n, n_draws, units)
+        bags = Bags(key, n, n_draws, units)
         runner = self._runner(matrix, *fit_needs(columns.shape, limits, n_trees), Where())
         with runner.backend.activate():
             matrix = move(matrix, runner.backend)
@@ -186,7 +194,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 "fit. For other data, fit a new forest."
             )
         if n_trees == self._trees.n_trees and not self.oob_score:
-            warnings.warn("`warm_start` adds no trees unless `n_estimators` grows.", stacklevel=4)
+            warnings.warn("`warm_start` adds no trees unless `n_estimators` grows.", stacklevel=6)
 
     @property
     def _trees(self) -> Trees:
@@ -226,12 +234,14 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 trees = _on_device[self] = DeviceTrees(self._trees, runner.backend, self._votes)
         return trees, runner, matrix
 
+    @finishes_on_cpu
     def _means(self, X: Any) -> Array:
         trees, runner, matrix = self._prepared(X, Where())
         with runner.backend.activate():
             return move(trees.predict(runner, matrix), home_of([X]))
 
     @takes_tensors
+    @finishes_on_cpu
     def apply(self, X: Any) -> Array:
         """Return the (n, trees) number of the leaf that each row reaches in each tree."""
         trees, runner, matrix = self._prepared(X, Where())
@@ -264,7 +274,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         """Write the forest to a file for `gpuresample.load`. An earlier file is replaced whole."""
         check_is_fitted(self)
         kind = "classifier" if is_classifier(self) else "regressor"
-        storage.write(path, kind, self.get_params(), self.__dict__)
+        storage.write(path, kind, plain_option(self.get_params()), self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_nodes" in state:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from .._backend import Array, home_of, host, is_on_gpu, move
+from .._backend import Array, home_of, host, is_on_gpu, move, on_host
 from .._inputs.arrays import real_array
 from .._inputs.frames import as_frame
 from .._inputs.labels import is_missing
@@ -157,7 +157,7 @@ def _as_matrix(X: Any) -> Array:
         raise TypeError("`X` is sparse, and forests need dense data. Pass `X.toarray()`.")
     if np.ma.is_masked(X):
         raise ValueError("`X` has masked values. Pass `X.filled(np.nan)` to treat them as missing.")
-    array = np.asarray(X)
+    array = np.asarray(X := on_host(X))
     if array.dtype.kind in "SU" and not isinstance(X, np.ndarray):
         array = np.array(X, object)  # keeps the numbers in rows that also have strings
     if array.ndim != 2 or array.size == 0 or array.dtype.kind == "c":

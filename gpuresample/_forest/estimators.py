@@ -225,7 +225,7 @@ def _oob_score(
         warnings.warn(
             f"{np.count_nonzero(~rows)} rows were in every tree's bag. Their out-of-bag "
             "predictions are NaN, and are left out of `oob_score_`. Grow more trees.",
-            stacklevel=5,
+            stacklevel=7,
         )
     if weights is not None:
         rows &= weights > 0

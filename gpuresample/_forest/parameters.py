@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 
+from .._backend import plain_option
 from .._draws.philox import key_from
 from .._inputs.options import one_of, whole_number
 from .columns import Columns
@@ -25,7 +26,7 @@ _NO_LIMIT = 1 << 40
 
 def _count_or_share(value: Any, name: str, minimum: int, total: int, rounding: Any) -> int:
     """Read an integer as a count, and a float as a share of the total."""
-    if isinstance(value, Integral):
+    if isinstance(value := plain_option(value), Integral):
         return whole_number(value, name, minimum)
     if not (isinstance(value, Real) and 0 < float(value) <= 1):
         raise ValueError(
@@ -35,7 +36,7 @@ def _count_or_share(value: Any, name: str, minimum: int, total: int, rounding: A
 
 
 def _number_up_to(value: Any, name: str, most: float) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) <= most):
+    if not (isinstance(value := plain_option(value), Real) and 0 <= float(value) <= most):
         raise ValueError(f"`{name}` must be a number from 0 to {most}, not {value!r}.")
     return float(value)
 
@@ -114,7 +115,7 @@ def class_weights(
             return weights, True
         totals = np.bincount(codes, weights, len(classes))
         return (1 if weights is None else weights) / np.where(totals > 0, totals, 1)[codes], False
-    by_class = compute_class_weight(class_weight, classes=classes, y=classes)
+    by_class = compute_class_weight(plain_option(class_weight), classes=classes, y=classes)
     combined = by_class[codes] * (1 if weights is None else weights)
     if not (np.isfinite(combined).all() and (combined >= 0).all() and combined.any()):
         raise ValueError(
@@ -125,7 +126,7 @@ def class_weights(
 
 def categorical_columns(choice: Any, columns: Columns) -> list[int]:
     """Return the columns that are named, together with those whose values are labels."""
-    if choice is None:
+    if (choice := plain_option(choice)) is None:
         return []
     if isinstance(choice, str):
         one_of(choice, "categorical_features", ["from_dtype"])

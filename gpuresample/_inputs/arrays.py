@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, from_tensors, home_of, host, is_on_gpu, move
+from .._backend import Array, Backend, from_tensors, home_of, host, is_on_gpu, move, on_host
 from .._runtime import Runner
 from .frames import as_frame, frame_values
 
@@ -30,7 +30,7 @@ def real_array(value: Any, name: str) -> Array:
         if home_of([value]).xp.isdtype(value.dtype, "complex floating"):
             raise TypeError(f"{name} must hold real numbers, not {_MENDS['c']}.")
         return value
-    array = _host_array(value, name)
+    array = _host_array(on_host(value), name)
     kind = array.dtype.kind
     if kind == "O":
         return _from_objects(array, name)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .._backend import on_host
+
 
 def is_missing(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "O":
@@ -13,7 +15,7 @@ def is_missing(labels: np.ndarray) -> np.ndarray:
 
 def as_labels(labels: Any) -> np.ndarray:
     """Convert to an array, without NumPy's turning a list's NaN or numbers into strings."""
-    array = np.asarray(labels)
+    array = np.asarray(labels := on_host(labels))
     is_listed = array.dtype.kind == "U" and isinstance(labels, list | tuple)
     if is_listed and not all(isinstance(x, str) for x in np.array(labels, object).flat):
         return np.array(labels, object)

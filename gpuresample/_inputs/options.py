@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend
+from .._backend import Backend, plain_option
 from .._runtime import Runner
 
 
 def _is_number(value: object) -> bool:
-    value = value[()] if isinstance(value, np.ndarray) else value
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def whole_number(value: Any, name: str, minimum: int | None = None) -> int:
     """Accept integers, and floats such as 1e6 that are whole."""
-    if not (_is_number(value) and abs(value) < np.inf and value == int(value)):
+    if not (
+        _is_number(value := plain_option(value)) and abs(value) < np.inf and value == int(value)
+    ):
         raise ValueError(f"`{name}` must be a whole number, not {value!r}.")
     if minimum is not None and value < minimum:
         raise ValueError(f"`{name}` must be at least {minimum}, not {value!r}.")
@@ -25,18 +26,19 @@ def whole_number(value: Any, name: str, minimum: int | None = None) -> int:
 
 
 def fraction(value: Any, name: str) -> float:
-    if not (_is_number(value) and 0 < value < 1):
+    if not (_is_number(value := plain_option(value)) and 0 < value < 1):
         raise ValueError(f"`{name}` must lie between 0 and 1, such as 0.95, not {value!r}.")
     return float(value)
 
 
 def positive(value: Any, name: str) -> float:
-    if not (_is_number(value) and value > 0):
+    if not (_is_number(value := plain_option(value)) and value > 0):
         raise ValueError(f"`{name}` must be a positive number, not {value!r}.")
     return float(value)
 
 
 def flag(value: Any, name: str) -> bool:
+    value = plain_option(value)
     if not (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
         raise ValueError(f"`{name}` must be True or False, not {value!r}.")
     return bool(value)

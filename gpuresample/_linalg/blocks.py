@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from .._backend import Backend, Rows
@@ -17,7 +17,20 @@ _THREADED_BLOCKS = 4
 
 
 def block_rows(backend: Backend, cells_per_row: int) -> int:
-    return max(_MIN_ROWS, backend.batch_size(1, 4 * cells_per_row))
+    """Return the rows of a block, which may use a few float64 arrays of so many cells a row."""
+    fitting = backend.affordable(8 * backend.tuning.cache_bytes) // (32 * cells_per_row)
+    return max(_MIN_ROWS, min(backend.batch_size(1, 4 * cells_per_row), fitting))
+
+
+def _shrinking(compute: Callable[[Rows], Any], merge: Callable[[Any, Any], Any], rows: Rows) -> Any:
+    """Return a block's value, from its halves if it runs out of memory."""
+    try:
+        return compute(rows)
+    except MemoryError:
+        if len(rows) == 1:
+            raise
+    halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    return merge(*(_shrinking(compute, merge, half) for half in halves))
 
 
 def split(rows: Rows, step: int) -> list[Rows]:
@@ -25,12 +38,15 @@ def split(rows: Rows, step: int) -> list[Rows]:
 
 
 def for_blocks(runner: Runner, rows: Rows, step: int, work: Callable[[range, Rows], None]) -> None:
-    """Call ``work(places, rows[places])`` on each block."""
+    """Call ``work(places, rows[places])`` on each block. As a batch's, it must be repeatable."""
 
     def call(places: Any) -> None:
         work(places, rows[places.start : places.stop])
 
-    runner.map(call, split(range(len(rows)), step), batch=1 if len(rows) > 3 * step else 3)
+    blocks = split(range(len(rows)), step)
+    runner.map(
+        partial(_shrinking, call, lambda *_: None), blocks, batch=1 if len(blocks) > 3 else 3
+    )
 
 
 def add_lists(first: list[Any], second: list[Any]) -> list[Any]:
@@ -52,7 +68,7 @@ def reduce_blocks(
         parts += [(number, blocks[first : first + size]) for first in range(0, len(blocks), size)]
     is_small = sum(map(len, row_sets)) < _THREADED_BLOCKS * step
     values = runner.map(
-        lambda part: reduce(merge, map(compute, part[1])),
+        lambda part: reduce(merge, map(partial(_shrinking, compute, merge), part[1])),
         parts,
         batch=len(parts) if is_small else 1,
     )

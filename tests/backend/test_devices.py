@@ -1,19 +1,20 @@
 import asyncio
+import re
 import threading
 from types import SimpleNamespace
 
 import cupy
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import gpuresample as gr
-from gpuresample.__main__ import main
-from gpuresample._backend import cuda, devices, host
+from gpuresample import __main__ as self_check
+from gpuresample._backend import cuda as cuda_backend
+from gpuresample._backend import devices, host
 
-from ..emulator.backend import EmulatedBackend, is_emulated
+from ..emulator import EmulatedBackend, is_emulated
 from ..helpers import run_python
+from ..optional import given, st
 
 X = np.random.default_rng(0).normal(size=40)
 
@@ -153,23 +154,36 @@ def test_gpus_are_listed_only_if_cupy_can_compute(monkeypatch):
     )
     monkeypatch.setattr(cupy.cuda, "runtime", runtime)
     monkeypatch.setattr(cupy, "ones", np.ones)
-    assert [gpu.name for gpu in cuda.find_gpus()] == ["cuda:0", "cuda:1"]
+    assert [gpu.name for gpu in cuda_backend.find_gpus()] == ["cuda:0", "cuda:1"]
 
     def missing(shape):
         raise RuntimeError("libnvrtc.so")
 
     monkeypatch.setattr(cupy, "ones", missing)
     with pytest.raises(RuntimeError, match=r"libnvrtc.*`cuda13` extra"):
-        cuda.find_gpus()
+        cuda_backend.find_gpus()
 
 
-def test_the_self_check_passes_and_can_fail(emulated, monkeypatch, capsys):
-    assert main() == 0
-    assert capsys.readouterr().out.count(": ok") == 2
-    to_host = emulated.to_host
-    monkeypatch.setattr(emulated, "to_host", lambda array: to_host(array) * 2)
-    assert main() == 1
-    assert "WRONG" in capsys.readouterr().out
+def test_the_self_check_passes(cuda, capsys):
+    assert self_check.main() == 0
+    report = capsys.readouterr().out
+    assert report.count(": ok") == 1 + len(self_check.FAMILIES) * (len(gr.available_devices()) - 1)
+    assert cuda.description in report
+
+
+def skewed(to_host):
+    return lambda array: to_host(array) * (1.001 if array.dtype.kind == "f" else 1)
+
+
+def broken(to_host):
+    return lambda array: 1 / 0
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(skewed, "WRONG|FAILED"), (broken, "FAILED")])
+def test_the_self_check_finds_a_fault_in_every_family(cuda, monkeypatch, capsys, fault, verdict):
+    monkeypatch.setattr(cuda, "to_host", fault(cuda.to_host))
+    assert self_check.main() == 1
+    assert len(re.findall(verdict, capsys.readouterr().out)) == len(self_check.FAMILIES)
 
 
 @pytest.mark.parametrize("n", [50, 70_000])

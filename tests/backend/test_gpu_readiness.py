@@ -14,8 +14,6 @@ from gpuresample._backend import host
 from gpuresample._backend.cuda import CudaBackend
 from gpuresample._backend.cuda_compiler import SOLO_BLOCK
 
-from ..emulator import backend as emulator
-
 MULTIPROCESSORS = 132  # an H100's
 
 
@@ -153,17 +151,19 @@ def test_a_forest_has_a_block_for_every_multiprocessor(fewest_blocks):
 
 
 def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
+    from ..softgpu import kernels
+
     touched, needed, run = Counter(), Counter(), emulated._run
 
     def noted(kernel, n_items, width, arguments):
         run(kernel, n_items, width, arguments)
         names = zip(list(inspect.signature(kernel.body).parameters)[4:], arguments, strict=True)
         arrays = [name for name, value in names if not isinstance(value, np.generic)]
-        for name, sectors in zip(arrays, emulator.sector_log.pop(), strict=True):
+        for name, sectors in zip(arrays, kernels.sector_log.pop(), strict=True):
             touched[kernel.body.__name__, name] += sectors[0]
             needed[kernel.body.__name__, name] += sectors[1]
 
-    monkeypatch.setattr(emulator, "sector_log", [])
+    monkeypatch.setattr(kernels, "sector_log", [])
     monkeypatch.setattr(emulated, "tuning", dataclasses.replace(CudaBackend.tuning, teams=4))
     monkeypatch.setattr(emulated, "_run", noted)
     X, y = data(2048)

@@ -1,6 +1,7 @@
 """Every kernel of the package runs on the emulator, which first compiles it with NVRTC."""
 
 import ast
+import re
 
 import numpy as np
 from sklearn.neighbors import KNeighborsRegressor
@@ -8,7 +9,6 @@ from sklearn.neighbors import KNeighborsRegressor
 import gpuresample as gr
 
 from ..conftest import ROOT
-from ..emulator.backend import RESOURCES
 from ..helpers import run_python
 
 
@@ -52,13 +52,17 @@ def run_every_feature():
 
 
 def test_every_kernel_compiles_for_a_gpu(emulated):
+    from ..softgpu.nvrtc import RESOURCES
+
     with gr.use_device("cuda"):
         run_every_feature()
     assert set(emulated.counts) - {"to_host"} == kernels_in_the_source()
     # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
     limits = {"search_level": 128, "grow_subtrees": 168}
     for name, uses in RESOURCES.items():
-        assert max(use["registers"] for use in uses) <= limits.get(name, 80), name
+        assert max(use["registers"] for use in uses) <= limits.get(
+            re.sub("_(teams|solo).*", "", name), 80
+        ), name
 
 
 MODULES = {

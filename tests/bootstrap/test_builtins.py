@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import DegenerateDataWarning
 
 import gpuresample as gr
 from gpuresample._bootstrap.moments import MomentEstimator
+
+from ..optional import given, st
 
 
 def centred(x):

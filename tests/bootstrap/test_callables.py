@@ -1,14 +1,14 @@
 import threading
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from array_api_compat import array_namespace
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import gpuresample as gr
+
+from ..optional import pd, pl
 
 RNG = np.random.default_rng(0)
 X, Y, Z = RNG.lognormal(size=30), RNG.normal(size=30), RNG.normal(size=17)

@@ -1,13 +1,13 @@
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gpuresample as gr
+
+from ..optional import pd, pl
 
 VALUES = [3, 100, 4, 127, 5, 9, 2, 60]
 X = np.array(VALUES, float)

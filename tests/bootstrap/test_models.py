@@ -3,9 +3,7 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.stats import DegenerateDataWarning
@@ -15,7 +13,10 @@ import gpuresample as gr
 from gpuresample.schemes import Clustered, Residual, Stratified, Wild
 
 from ..helpers import dataset, on_host
+from ..optional import optional, pd
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y
+
+sm = optional("statsmodels.api")
 
 
 def test_auto_equals_r():

@@ -3,8 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -12,6 +10,7 @@ from scipy import stats
 import gpuresample as gr
 from gpuresample.schemes import Clustered, Stratified
 
+from ..optional import pd, pl
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y
 
 run = partial(gr.bootstrap, n_resamples=40, rng=0)

@@ -4,12 +4,8 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from array_api_compat import array_namespace
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn import linear_model, metrics
@@ -28,6 +24,7 @@ from gpuresample.schemes import (
 )
 
 from ..helpers import on_host
+from ..optional import given, pd, pl, st
 
 N = 90
 RNG = np.random.default_rng(0)

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as sk
 from sklearn.pipeline import make_pipeline
@@ -9,8 +7,9 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import gpuresample as gr
 
-from ..emulator.backend import is_emulated
+from ..emulator import is_emulated
 from ..helpers import dataset
+from ..optional import given, st
 from .oracle import least_squares, make_data, ridge
 
 X_D, Y_D = [0, 1, 2, 3, 4], [1, 3, 2, 5, 4]

@@ -4,8 +4,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as sk
 from sklearn.base import clone
@@ -19,6 +17,7 @@ import gpuresample as gr
 from gpuresample._cv import partition
 
 from ..helpers import dataset
+from ..optional import given, settings, st
 from .oracle import (
     PIPELINES,
     SPLITTERS,

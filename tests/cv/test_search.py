@@ -5,8 +5,6 @@ import tracemalloc
 import warnings
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -26,8 +24,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import gpuresample as gr
 
-from ..emulator.backend import is_emulated
+from ..emulator import is_emulated
 from ..helpers import dataset
+from ..optional import pd, pl
 from .oracle import GROUPS, SPLITTERS, N, logistic, make_data, refit
 
 X, Y = make_data(0)

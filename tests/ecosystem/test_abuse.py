@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
+from ..optional import given, optional, settings, st
 from .calls import CALLS
+
+arrays = optional("hypothesis.extra.numpy")
 
 ODD = [0, 1, -1, 2, 3, 0.1, 1e-320, 1e150, -1e308, 1e308, np.nan, np.inf]
 

@@ -6,9 +6,7 @@ import time
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator
 from sklearn.tree import DecisionTreeRegressor
@@ -16,7 +14,10 @@ from sklearn.tree import DecisionTreeRegressor
 import gpuresample as gr
 from gpuresample._backend import host, worker_device
 
+from ..optional import optional, pd
 from .calls import X, Y
+
+distributed = optional("distributed")
 
 # One cluster serves all these tests.
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -25,7 +26,10 @@ pytestmark = pytest.mark.xdist_group("cluster")
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         yield client
 
 

@@ -3,8 +3,6 @@
 from functools import cache
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -12,6 +10,7 @@ import gpuresample as gr
 from gpuresample._backend import from_tensors
 
 from ..helpers import on_host
+from ..optional import pd, pl
 from .calls import CALLS, X, Y, forest
 
 pytestmark = pytest.mark.filterwarnings("ignore:All replicates are equal")

@@ -1,16 +1,17 @@
 import io
 
-import matplotlib
 import numpy as np
-import pandas as pd
 import pytest
-from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 import gpuresample as gr
 
+from ..optional import optional, pd
 from .calls import X, Y, forest
+
+matplotlib = optional("matplotlib")
+pyplot = optional("matplotlib.pyplot")
 
 matplotlib.use("agg")
 NAMES = [r"$\nonsense$", "_hidden", "x" * 200]

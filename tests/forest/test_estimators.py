@@ -4,8 +4,6 @@ import gc
 import tracemalloc
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -18,7 +16,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuresample as gr
 
-from ..emulator.backend import is_emulated
+from ..emulator import is_emulated
+from ..optional import pd, pl
 
 Classifier, Regressor = gr.RandomForestClassifier, gr.RandomForestRegressor
 RNG = np.random.default_rng(0)

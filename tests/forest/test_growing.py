@@ -4,8 +4,6 @@ import dataclasses
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeRegressor
@@ -19,6 +17,7 @@ from gpuresample._forest.targets import Targets
 from gpuresample._forest.trees import Collector
 from gpuresample._runtime import Runner
 
+from ..optional import given, settings, st
 from .oracle import check_tree
 
 Classifier, Regressor = gr.RandomForestClassifier, gr.RandomForestRegressor

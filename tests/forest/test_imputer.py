@@ -1,8 +1,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -10,6 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import gpuresample as gr
 
 from ..helpers import dataset, on_host
+from ..optional import pd, pl
 
 SMALL = gr.RandomForestRegressor(12, min_samples_leaf=2, random_state=0)
 

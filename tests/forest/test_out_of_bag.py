@@ -1,7 +1,6 @@
 """The out-of-bag tools against plain NumPy on `apply` and `estimators_samples_`."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, metrics
@@ -14,6 +13,7 @@ from gpuresample._forest.toolkit.shuffling import Shuffler
 from gpuresample._forest.toolkit.study import studying
 
 from ..helpers import dataset, on_host
+from ..optional import pd
 from .naive import Fitted, fitted
 
 

@@ -4,13 +4,14 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuresample as gr
 from gpuresample._backend import devices
 from gpuresample._forest.base import Where
+
+from ..optional import pd
 
 SAVED = Path(__file__).parent / "saved"
 ROWS = np.arange(40)

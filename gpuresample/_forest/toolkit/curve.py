@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import _plots
-from ..._backend import Array, on_host, takes_tensors
+from ..._backend import Array, finishes_on_cpu, on_host, takes_tensors
 from ..._backend.kernel import Kernel, f64, u64
 from ..._inputs.options import fraction
 from ..._text import Tabular
@@ -124,6 +124,7 @@ def _errors(study: Study, truth: np.ndarray, scored: OobError | None) -> Iterato
 
 
 @takes_tensors
+@finishes_on_cpu
 def oob_curve(
     forest: Forest,
     X: Any,

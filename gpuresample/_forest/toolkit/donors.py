@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from ..._backend import finishes_on_cpu
 from ..base import Forest, Where
 from ..columns import Categories
 from ..estimators import RandomForestRegressor
@@ -119,6 +120,7 @@ class Donors:
             if count
         ]
 
+    @finishes_on_cpu
     def refilled(self, table: np.ndarray, is_missing: np.ndarray, where: Where) -> np.ndarray:
         """Return a copy of the table in which these cells come from their rows' neighbours."""
         table = table.copy()

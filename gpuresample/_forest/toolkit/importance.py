@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import _plots
-from ..._backend import on_host, takes_tensors
+from ..._backend import finishes_on_cpu, on_host, plain_option, takes_tensors
 from ..._draws.philox import key_from
 from ..._text import Tabular
 from ..base import Forest, Where
@@ -147,10 +147,20 @@ def oob_importance(
     >>> int(gr.oob_importance(forest, X, X[:, 2]).importances_mean.argmax())
     2
     """
-    with studying(forest, X, Where(device, n_jobs, progress)) as study:
+    key = None if rng is None else key_from(rng)
+    return _importance(
+        forest, X, y, plain_option(feature_groups), key, Where(device, n_jobs, progress)
+    )
+
+
+@finishes_on_cpu
+def _importance(
+    forest: Forest, X: Any, y: Any, feature_groups: Any, key: Any, where: Where
+) -> OobImportance:
+    with studying(forest, X, where) as study:
         study.require_bagging()
         truth, groups = study.training_targets(y), _groups(feature_groups, Columns(X))
-        key = np.uint64(forest._key) if rng is None else key_from(rng)
+        key = np.uint64(forest._key) if key is None else key
         overall, by_class, per_tree = _Moments(), _Moments(), []
         with np.errstate(invalid="ignore", divide="ignore"):
             for rises, weights in Shuffler(study, truth, list(groups.values()), key).batches():

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..._backend import home_of, host, move, on_host, takes_tensors
+from ..._backend import choose_backend, finishes_on_cpu, home_of, host, move, on_host, takes_tensors
 from ..._inputs.options import whole_number
 from ..._runtime import Runner
 from ..base import Where
@@ -67,14 +67,18 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
     @takes_tensors
     def fit(self, X: Any, y: Any = None) -> Self:
         """Grow the trees, and keep X to fill from. ``y`` is ignored."""
-        n_iterations = whole_number(self.max_iter, "max_iter", 1)
         template = self.forest
         if template is None:
             template = RandomForestRegressor(min_samples_leaf=3, max_features="sqrt")
         require_forest(template)
         whole_number(template.n_estimators, "n_estimators", 1)
         seed = template.random_state if self.random_state is None else self.random_state
-        seeds, columns = np.random.default_rng(key_of(seed)), Columns(X)
+        return self._fit(X, template, key_of(seed))
+
+    @finishes_on_cpu
+    def _fit(self, X: Any, template: Any, key: int) -> Self:
+        n_iterations = whole_number(self.max_iter, "max_iter", 1)
+        seeds, columns = np.random.default_rng(key), Columns(X)
         categories = columns.learn_categories(
             categorical_columns(template.categorical_features, columns)
         )
@@ -114,6 +118,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
             X, np.where(is_missing, iterations[0].starts, table), is_missing, iterations
         )
 
+    @finishes_on_cpu
     def _filled(
         self, X: Any, table: np.ndarray, is_missing: np.ndarray, iterations: list[Donors]
     ) -> Any:
@@ -129,8 +134,9 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
             getattr(self.forest, name, None) if getattr(self, name) is None else getattr(self, name)
             for name in Where._fields
         )
-        home = home_of([X])
-        return Where(device or (None if home is host else home.name), n_jobs, progress)
+        if (home := home_of([X])) is not host:  # the forests see only host tables
+            device = choose_backend(device, home, 0, 0).name
+        return Where(device, n_jobs, progress)
 
 
 def _host_matrix(columns: Columns, categories: dict[int, Any]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import Array, takes_tensors
+from ..._backend import Array, finishes_on_cpu, takes_tensors
 from ..._backend.kernel import Kernel, atomic_add, i64, u64
 from ..._inputs.labels import encode_classes
 from ..._runtime import checkpoint
@@ -121,6 +121,7 @@ def _standardised(scores: np.ndarray) -> np.ndarray:
 
 
 @takes_tensors
+@finishes_on_cpu
 def outlier_scores(
     forest: Forest,
     X: Any,

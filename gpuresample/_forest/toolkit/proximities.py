@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..._backend import Array, takes_tensors
+from ..._backend import Array, finishes_on_cpu, takes_tensors
 from ..._backend.kernel import Kernel, f64, i64, u64
 from ..._heap import is_nearer, replace_farthest
 from ..._inputs.options import flag, whole_number
@@ -114,6 +114,7 @@ def _oob_leaves_and_bits(study: Study) -> tuple[Array, Array]:
 
 
 @takes_tensors
+@finishes_on_cpu
 def proximity(
     forest: Forest,
     X: Any,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import Array, takes_tensors
+from ..._backend import Array, finishes_on_cpu, takes_tensors
 from ..._inputs.arrays import quantile_levels
 from ..._inputs.options import flag
 from ..base import Forest, Where
@@ -56,6 +56,7 @@ def _calibration(
 
 
 @takes_tensors
+@finishes_on_cpu
 def predict_quantiles(
     forest: Forest,
     X_train: Any,

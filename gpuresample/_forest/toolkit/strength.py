@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import Array, takes_tensors
+from ..._backend import Array, finishes_on_cpu, takes_tensors
 from ..._text import Tabular
 from ..base import Forest, Where
 from ..traversal import DeviceTrees
@@ -69,6 +69,7 @@ def _mean_and_variance(study: Study, values: Array) -> tuple[float, float]:
 
 
 @takes_tensors
+@finishes_on_cpu
 def strength_and_correlation(
     forest: Forest,
     X: Any,

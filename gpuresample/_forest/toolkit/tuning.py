@@ -1,20 +1,30 @@
 """`tune_max_features`: choose the features per split by out-of-bag error."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from ... import _plots
-from ..._backend import home_of, move, on_host, takes_tensors
+from ..._backend import (
+    Backend,
+    finishes_on_cpu,
+    home_of,
+    move,
+    on_host,
+    plain_option,
+    takes_tensors,
+)
 from ..._inputs.arrays import shape_of
 from ..._text import Tabular
 from ..base import Forest, Where
 from ..grower import Grower
 from ..job import Job
-from ..parameters import n_features_to_try
+from ..parameters import key_of, n_features_to_try
 from ..traversal import DeviceTrees
 from ..trees import Collector
 from .errors import OobError
@@ -55,18 +65,18 @@ class MaxFeaturesSearch(Tabular):
         return {"max_features": self.max_features, "error": self.error}
 
 
-def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, where: Where) -> Job:
+def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, key: int, where: Where) -> Job:
     """Read the data as a fit would. A fitted forest lends its bags and weights."""
     settings = copy(forest).set_params(
         **{k: v for k, v in where._asdict().items() if v is not None}
     )
     if not forest.__sklearn_is_fitted__():
-        return settings._read(X, y, weights, groups, None)
+        return settings._read(X, y, weights, groups, key)
     if weights is not None or groups is not None:
         raise ValueError("A fitted forest brings its own `sample_weight` and `groups`. Omit them.")
     if shape_of(y)[:1] != (forest._n_rows,):
         raise other_data("`y`")
-    job = settings._read(X, y, forest._weights, None, forest._key)
+    job = settings._read(X, y, forest._weights, None, key)
     if job.fitted["_checksum"] != forest._checksum:
         raise other_data("`X` or `y`")
     return replace(job, bags=forest._bags)
@@ -113,15 +123,24 @@ def tune_max_features(
     require_forest(forest)
     if y is None:
         raise ValueError("`y` is None. Pass the training targets.")
-    job = _job(forest, X, y, sample_weight, groups, Where(device, n_jobs, progress))
-    if not job.bags.n_draws:
-        raise ValueError("Tuning needs `bootstrap=True`; without it no row is out of bag.")
-    p, runner, votes = job.X.shape[1], job.runner, forest._votes
-    if candidates is not None:
+    if (candidates := plain_option(candidates)) is not None:
         is_list = np.iterable(candidates) and not isinstance(candidates, str)
         if not (is_list and (candidates := list(candidates))):
             raise ValueError(f"`candidates` must list values of max_features, not {candidates!r}.")
-        candidates = [n_features_to_try(value, p) for value in candidates]
+    key = forest._key if forest.__sklearn_is_fitted__() else key_of(forest.random_state)
+    read = partial(_job, forest, X, y, sample_weight, groups, key, Where(device, n_jobs, progress))
+    return _search(forest, read, candidates, scoring, home_of([X]))
+
+
+@finishes_on_cpu
+def _search(
+    forest: Forest, read: Callable[[], Job], candidates: Any, scoring: Any, home: Backend
+) -> MaxFeaturesSearch:
+    job = read()
+    if not job.bags.n_draws:
+        raise ValueError("Tuning needs `bootstrap=True`; without it no row is out of bag.")
+    p, runner, votes = job.X.shape[1], job.runner, forest._votes
+    candidates = [n_features_to_try(value, p) for value in candidates or ()]
     classes = job.fitted["classes_"] if is_classifier(forest) else None
     truth = job.targets.values[job.targets.codes]
     measure = OobError(forest, scoring, classes, truth, job.fitted["_weights"])
@@ -143,7 +162,7 @@ def tune_max_features(
 
     with runner.backend.activate():
         binned = job.binned()
-        for count in candidates or ():
+        for count in candidates:
             error_of(count)
         for factor in () if candidates else (0.5, 2):
             count = job.limits.max_features
@@ -152,6 +171,6 @@ def tune_max_features(
                 if error_of(following) >= errors[count]:
                     break
                 count = following
-    tried, home = sorted(errors), home_of([X])
+    tried = sorted(errors)
     counts, values = (move(np.array(one), home) for one in (tried, [errors[m] for m in tried]))
     return MaxFeaturesSearch(counts, values, min(errors, key=errors.__getitem__), measure.name)

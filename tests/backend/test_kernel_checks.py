@@ -5,8 +5,6 @@ import pytest
 
 from gpuresample._backend.kernel import Kernel, atomic_add, barrier
 
-from ..emulator.backend import KernelFault
-
 BINS = 16
 VALUES = np.random.default_rng(0).integers(0, BINS, (3, 500))
 
@@ -65,7 +63,7 @@ def test_one_text_runs_on_every_backend(backend):
     ],
 )
 def test_faults_are_caught(emulated, fault, report):
-    with pytest.raises(KernelFault, match=report):
+    with pytest.raises(AssertionError, match=report):
         count(emulated, fault)
     assert count(emulated).sum() == VALUES.size
 
