@@ -67,7 +67,7 @@ def test_scipy_agrees_given_the_same_replicates(device, name):
     result = gr.bootstrap(
         data, statistic, n_resamples=150, batch=64, rng=0, device=device, **options
     )
-    own = stats.bootstrap(data, statistic, n_resamples=150, rng=0, method="basic", **options)
+    own = stats.bootstrap(data, statistic, n_resamples=150, random_state=0, method="basic", **options)
     assert result.bootstrap_distribution.shape == own.bootstrap_distribution.shape
     assert_allclose(result.standard_error, own.standard_error, rtol=0.5)
     for method in ("BCa", "percentile", "basic"):

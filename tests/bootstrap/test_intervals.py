@@ -53,7 +53,7 @@ def test_values_from_r(device, name, columns, statistic, estimate, limits, toler
 
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_an_independent_scipy_run_agrees(method):
-    options = {"n_resamples": 100_000, "method": method, "rng": 0}
+    options = {"n_resamples": 100_000, "method": method, "random_state": 0}
     ours, theirs = (library.bootstrap((X,), np.std, **options) for library in (gr, stats))
     assert_allclose(
         ours.confidence_interval, theirs.confidence_interval, atol=5 * ours.monte_carlo_error
@@ -198,6 +198,7 @@ def test_swapped_arms_mirror_each_other(device):
 
 @pytest.mark.parametrize("scale", [2.0**-900, 2.0**900])
 def test_extreme_scales(device, scale):
+    pytest.importorskip("pandas")
     plain, scaled = (
         gr.bootstrap(X * s, "mean", n_resamples=300, rng=0, device=device) for s in (1, scale)
     )

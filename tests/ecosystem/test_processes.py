@@ -94,7 +94,7 @@ def test_a_failure_leaks_no_thread_or_array(backend, monkeypatch, name, error):
     with monkeypatch.context() as patch:
         patch.setattr(backend, "empty", allocate)
         patch.setattr(backend, "launch", fail)
-        with pytest.raises(error):
+        with pytest.raises(error), gr.use_device(backend.name):
             CALLS[name](*data)
     gc.collect()
     assert arrays
