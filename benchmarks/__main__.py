@@ -24,7 +24,9 @@ def run_on(device, prefixes):
         for name in names:
             with backend.activate():
                 harness.report(builders[name](), device)
-    for table in filter(wanted, ["serial", "startup", "accuracy", "sweep"] * (device == "cpu")):
+    for table in filter(
+        wanted, ["serial", "startup", "accuracy", "coverage", "sweep"] * (device == "cpu")
+    ):
         print()
         import_module(f".{table}", __package__).report()
 

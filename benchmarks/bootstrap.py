@@ -100,7 +100,26 @@ def defaults_case(n, n_resamples, method, target):
     data = (RNG.lognormal(size=n),)
     run = partial(standard_error, stats, data, np.mean, n_resamples, method=method)
     peers = [Peer("SciPy, defaults", run, target)]
-    return case(f"mean, {method}", data, np.mean, n_resamples, peers, method=method)
+    ours = None if method == "BCa" else method  # each library's default
+    return case(f"mean, {ours or 'defaults'}", data, np.mean, n_resamples, peers, method=ours)
+
+
+def default_mean_case():
+    x = RNG.lognormal(size=1000)
+    peers = [tsbootstrap_peer(x, 100_000, 5), scipy_peer((x,), np.mean, 100_000, 8)]
+    return case("mean, default interval", (x,), "mean", 100_000, peers, method=None)
+
+
+def difference_of_means(a, b, axis):
+    return a.mean(axis) - b.mean(axis)
+
+
+def default_difference_case():
+    """SciPy gives only its quickest interval, the percentile one."""
+    data, options = tuple(RNG.lognormal(size=(2, 1000))), {"paired": False, "method": None}
+    peers = [scipy_peer(data, difference_of_means, 100_000, 5)]
+    work = "difference of means, default interval"
+    return case(work, data, gr.stats.difference("mean"), 100_000, peers, **options)
 
 
 def gpu_mean_case(device, n, n_resamples):
@@ -150,6 +169,8 @@ def cases(device):
         "mean-1000": partial(mean_case, 1000, 100_000, 5, 8),
         "mean-100000": partial(mean_case, 100_000, 1000, 5, 8),
         "mean-5000000": partial(mean_case, 5_000_000, 100, 5, None),
+        "default-mean": default_mean_case,
+        "default-difference": default_difference_case,
         "correlation": correlation_case,
         "columns": columns_case,
         "callable-1000": partial(callable_case, 1000, 100_000),

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,8 +18,9 @@ from pathlib import Path
 
 from . import harness
 
-# Of the time limit. The benchmarks get the rest, and whatever these leave over.
-CHECK_SHARE, TESTS_SHARE = 0.2, 0.35
+# The self-check and the tests, which mostly compile, run side by side for at most this share of the
+# time. The benchmarks get the rest.
+CHECKS_SHARE = 0.55
 # A case may take so many times its equal share of the time that is left.
 CASE_SLACK = 3
 # Seconds for an interrupted step to say how far it came.
@@ -42,7 +44,7 @@ def run_step(command, seconds, report):
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGINT)
             with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=GRACE)
+                print(process.communicate(timeout=GRACE)[1], end="", file=sys.stderr)
             return f"stopped after {seconds:.0f} s"
         finally:
             with suppress(ProcessLookupError):
@@ -88,16 +90,21 @@ def write_report(report, seconds):
     print(f"{time.strftime('%Y-%m-%d')}, {os.cpu_count()} cores, {sizes} sizes.", file=report)
     tests = [*python, "pytest", "-q", "-m", "cuda", "--tb=short", "-p", "no:cacheprovider"]
     tests += ["--numprocesses=auto", "--maxprocesses=12"] if find_spec("xdist") else []
-    failures = {}
-    for title, command, share in [
-        ("Self-check", [*python, "gpuresample"], CHECK_SHARE),
-        ("CUDA tests", tests, TESTS_SHARE),
-    ]:
-        print(f"\n## {title}\n\n```", file=report)
-        if failure := run_step(command, share * seconds, report):
-            failures[title] = failure
-        print(f"\n```\n\n{title}: {failure or 'passed'}", file=report)
+    log = Path(report.name).with_suffix(".tests.txt")
+    with ThreadPoolExecutor() as pool, log.open("w") as file:
+        testing = pool.submit(run_step, tests, CHECKS_SHARE * seconds, file)
+        print("\n## Self-check\n\n```", file=report)
+        verdicts = {
+            "Self-check": run_step([*python, "gpuresample"], CHECKS_SHARE * seconds, report)
+        }
+        print("```\n\n## CUDA tests\n", file=report)
+        verdicts["CUDA tests"] = testing.result()
+    print(f"```\n{log.read_text()}\n```", file=report)
+    log.unlink()
+    for title, failure in verdicts.items():
+        print(f"\n{title}: {failure or 'passed'}", file=report)
         print(f"{title}: {failure or 'passed'}", flush=True)
+    failures = {title: failure for title, failure in verdicts.items() if failure}
 
     print(f"\n## Benchmarks\n\n{harness.HEADER}", file=report)
     commands = {name: [*python, __spec__.name, "--case", name] for name in harness.builders("cuda")}

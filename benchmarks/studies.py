@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import gpuresample as gr
 
 from .bootstrap import RNG, case, scipy_peer, standard_error, tsbootstrap_peer
-from .harness import Peer, sized
+from .harness import Case, Peer, sized
 
 
 def scored(n):
@@ -58,6 +58,32 @@ def ols_case():
         return fits.std(axis=0, ddof=1).mean()
 
     return case("OLS, 10 features", (X, y), "ols", 10_000, [Peer("arch", run, 8)])
+
+
+def wild_case():
+    """The peer tests one coefficient. We give all eleven their p-values and intervals."""
+    from wildboottest.wildboottest import WildboottestCL
+
+    (X, y), groups = linear(100_000, 10), np.arange(100_000) % 50
+    y -= 0.995 * X[:, 0]
+
+    def ours():
+        result = gr.bootstrap(
+            (X, y), "ols", scheme=gr.schemes.Wild(groups), n_resamples=99_999, rng=0
+        )
+        return result.pvalue()[1]
+
+    def peer():
+        test = WildboottestCL(with_ones(X), y, groups, np.eye(11)[1], 99_999, seed=0)
+        test.get_scores(bootstrap_type="11", impose_null=True)
+        test.get_weights(weights_type="rademacher")
+        for step in ("numer", "denom", "tboot", "vcov", "tstat"):
+            getattr(test, f"get_{step}")()
+        test.get_pvalue(pval_type="two-tailed")
+        return test.pvalue
+
+    work = "restricted wild, 100,000 x 10, 50 clusters, B = 99,999"
+    return Case(work, ours, [Peer("wildboottest, one p-value", peer, 1)], "p")
 
 
 def default():
@@ -136,6 +162,7 @@ def cases(device):
         "median-100000": partial(median_case, 100_000, 1000),
         "auc": auc_case,
         "ols": ols_case,
+        "wild": wild_case,
         "logistic": logistic_case,
         "blocks-20": partial(blocks_case, 20),
         "blocks-100": partial(blocks_case, 100),

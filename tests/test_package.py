@@ -65,7 +65,7 @@ def test_the_main_job(capsys, monkeypatch):
     # R's lm and boot give -0.1578447 and 0.00744.
     assert float(report["estimate"]) == pytest.approx(-0.1578447, abs=1e-6)
     assert float(report["standard error"]) == pytest.approx(0.00744, rel=0.01)
-    assert {"95% BCa interval", "device", "time"} <= set(report)
+    assert {"95% interval", "device", "time"} <= set(report)
 
 
 def test_the_cross_validation_examples():

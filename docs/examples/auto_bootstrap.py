@@ -30,7 +30,7 @@ low, high = result.confidence_interval
 print(f"Slope of mpg on horsepower, {len(auto)} cars, {result.n_resamples:,} resamples")
 print(f"estimate:         {result.statistic:.6f}")
 print(f"standard error:   {result.standard_error:.6f}")
-print(f"95% BCa interval: {low:.6f} to {high:.6f}")
+print(f"95% interval:     {low:.6f} to {high:.6f} ({result.method})")
 print(f"device:           {result.device}")
 print(f"time:             {seconds:.2f} s (first call, with start-up: {first_seconds:.2f} s)")
 

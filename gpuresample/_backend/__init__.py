@@ -1,6 +1,6 @@
 """The only layer that knows which device is in use."""
 
-from .base import Array, Backend, Rows
+from .base import Array, Backend, Rows, is_out_of_memory
 from .devices import (
     available_devices,
     choose_backend,
@@ -9,6 +9,7 @@ from .devices import (
     home_of,
     host,
     is_on_gpu,
+    is_usable,
     move,
     on_host,
     plain_option,
@@ -30,6 +31,8 @@ __all__ = [
     "home_of",
     "host",
     "is_on_gpu",
+    "is_out_of_memory",
+    "is_usable",
     "library_of",
     "move",
     "on_host",

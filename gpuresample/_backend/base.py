@@ -1,5 +1,6 @@
 """What the rest of the library may ask of a device."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -16,6 +17,14 @@ Rows: TypeAlias = range | np.ndarray
 
 # With this much free, batches are large enough that other libraries may keep their caches.
 _AMPLE = 1 << 30
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """CUDA's libraries, and PyTorch's allocator under CuPy, say so only in their messages."""
+    signs = "cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|_ALLOC_FAILED|CUDA out of memory"
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import array_api_compat.cupy
 import cupy
 import numpy as np
 
-from .base import Array, Backend, Tuning
+from .base import Array, Backend, Tuning, is_out_of_memory
 from .cuda_compiler import SOLO_BLOCK, compiled
 from .kernel import MAX_WIDTH, Kernel
 
@@ -89,6 +89,14 @@ class CudaBackend(Backend):
         return xp.where(size < 2.0**-126, xp.where(bits < 0, -size, size), wide)
 
     def free_memory(self, wanted: int = 0) -> int:
+        try:
+            return self._obtainable(wanted)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            return 0  # there is no room even for CUDA's own context
+
+    def _obtainable(self, wanted: int) -> int:
         with self.activate():
             if (free := _free_bytes()) >= wanted:
                 return free
@@ -126,7 +134,9 @@ def _free_bytes() -> int:
 def _can_allocate(n_bytes: int) -> bool:
     try:
         cupy.cuda.alloc(n_bytes)
-    except (MemoryError, RuntimeError):  # the second is PyTorch's
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
         return False
     return True
 
@@ -143,13 +153,12 @@ def find_gpus() -> list[Backend]:
         ) from error
     try:
         cupy.ones((2, 2)) @ cupy.ones((2, 2))  # needs the compiler and cuBLAS
-    except MemoryError:
-        pass  # a GPU that is full now may have room later
     except Exception as error:
-        raise RuntimeError(
-            f"CuPy cannot run on the GPU ({error}). Install gpuresample with its `cuda12` or "
-            "`cuda13` extra, which brings the CUDA libraries."
-        ) from error
+        if not is_out_of_memory(error):  # a GPU that is full now may have room later
+            raise RuntimeError(
+                f"CuPy cannot run on the GPU ({error}). Install gpuresample with its `cuda12` or "
+                "`cuda13` extra, which brings the CUDA libraries."
+            ) from error
     return [CudaBackend(i, runtime.getDeviceProperties(i)["name"].decode()) for i in range(count)]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from array_api_compat import is_cupy_array
 
-from .base import Array, Backend
+from .base import Array, Backend, is_out_of_memory
 from .cpu import CpuBackend
 from .tensors import SHORT_LIST, P, R, from_tensors
 
@@ -23,6 +23,7 @@ _AUTO_GPU_COST = 1e9
 _process_device: str | None = None
 _context_device: ContextVar[str | None] = ContextVar("gpuresample_device", default=None)
 
+_USE_AUTO = 'With `device="auto"`, the CPU does what a GPU cannot hold.'
 _NOT_AFTER_FORK = (
     "this process was forked from one that had used the GPU, and CUDA does not survive a fork. "
     'Start processes with the "spawn" method.'
@@ -78,6 +79,10 @@ def _current_gpu() -> int:
 
 def all_backends() -> list[Backend]:
     return [host, *_survey()[0]]
+
+
+def is_usable(backend: Backend) -> bool:
+    return backend is host or backend in _survey()[0]
 
 
 def why_no_gpu() -> str | None:
@@ -190,10 +195,12 @@ def finishes_on_cpu(job: Callable[P, R]) -> Callable[P, R]:
         try:
             try:
                 return job(*arguments, **options)
-            except MemoryError as error:
-                if attempt.sent_by not in (None, "auto"):
-                    error.add_note('With `device="auto"`, the CPU does what a GPU cannot hold.')
+            except Exception as error:
+                if attempt.sent_by is None or not is_out_of_memory(error):
+                    raise
                 if attempt.sent_by != "auto":
+                    if _USE_AUTO not in getattr(error, "__notes__", ()):
+                        error.add_note(_USE_AUTO)
                     raise
             # Only here are the arrays of the first try released.
             attempt.avoids_gpu = True
@@ -224,7 +231,9 @@ def home_of(values: Iterable[Any]) -> Backend:
     """Return the device of the first GPU array among the values, else the host."""
     for value in values:
         if (index := _gpu_index(value)) is not None:
-            return _named(_checked(f"cuda:{index}", "The input's device"), host)
+            if reason := why_no_gpu():
+                raise RuntimeError(f"The input lies on a GPU, but {reason}")
+            return _survey()[0][index]
     return host
 
 

@@ -1,6 +1,7 @@
 """The `bootstrap` function."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -24,16 +25,10 @@ from .._inputs.options import make_runner, one_of, optional_flag, positive, whol
 from .._runtime import Crew, has_cluster
 from .arrangement import arrange
 from .estimator import Job
-from .evidence import no_bca
-from .intervals import IntervalRule, Summary
-from .result import (
-    BootstrapResult,
-    ConfidenceInterval,
-    degeneracy_messages,
-    deliver,
-    fallback_messages,
-    warn_of,
-)
+from .intervals import Summary
+from .messages import degeneracy_messages, interval_messages, warn_of
+from .result import BootstrapResult, ConfidenceInterval, deliver
+from .rules import IntervalRule
 from .run import Run, distribution_bytes, worst_error
 from .series import Recipe, Series
 from .statistics import resolve
@@ -94,8 +89,11 @@ def bootstrap(
         Between 0 and 1.
     alternative : {"two-sided", "less", "greater"}
         "less" makes the lower end minus infinity, and "greater" the upper end infinity.
-    method : {"BCa", "percentile", "basic", "normal", "studentized"}, optional
-        None means BCa where the scheme defines it, and else percentile.
+    method : str, optional
+        None gives the best-calibrated interval for the statistic and the scheme: "expanded BCa",
+        "expanded percentile", "binomial", "symmetric", "studentized" or "restricted". The textbook
+        "BCa", "percentile", "basic" and "normal" equal SciPy's and R's, and cover less often on
+        small samples.
     bootstrap_result : BootstrapResult, optional
         An earlier run to add to. The numbering goes on, so one seed never repeats a replicate.
     rng, random_state : seed or numpy.random.Generator, optional
@@ -127,16 +125,20 @@ def bootstrap(
     Warns
     -----
     scipy.stats.DegenerateDataWarning
-        If replicates are undefined, the interval has zero width, or BCa gives way to percentiles.
+        If replicates are undefined, the interval has zero width, the data cannot support one of
+        its ends, or BCa gives way to percentiles.
 
     Examples
     --------
     >>> hours = [3, 5, 7, 18, 43, 85, 91, 98, 100, 130, 230, 487]
     >>> result = gr.bootstrap(hours, "mean", n_resamples=1_000_000, rng=0)
-    >>> [round(end) for end in result.confidence_interval]
+    >>> result.method
+    'expanded BCa'
+    >>> [round(end) for end in result.interval(method="BCa")]
     [57, 226]
     """
-    rule = IntervalRule.checked(method, confidence_level, alternative)
+    # The default is chosen once the statistic is bound to its data; until then any method serves.
+    asked = IntervalRule.checked("BCa" if method is None else method, confidence_level, alternative)
     n_resamples = whole_number(n_resamples, "n_resamples", 2 if bootstrap_result is None else 0)
     n_inner = whole_number(n_inner_resamples, "n_inner_resamples", 2)
     batch = None if batch is None else whole_number(batch, "batch", 1)
@@ -157,10 +159,6 @@ def bootstrap(
         omits_nan=omits_nan,
     )
     samples, plans = arrangement.samples, arrangement.plans
-    if rule.method == "BCa" and not all(plan.scheme._defines_bca for plan in plans):
-        if method is not None:
-            raise no_bca()
-        rule = IntervalRule("percentile", rule.confidence_level, rule.alternative)
     bootstrap_result = from_tensors(bootstrap_result)
     earlier = _earlier_replicates(bootstrap_result, n_resamples)
     done = 0 if earlier is None else earlier.shape[-1]
@@ -170,7 +168,7 @@ def bootstrap(
     home, key = arrangement.home, key_from(random_state if rng is None else rng)
 
     @finishes_on_cpu
-    def resample() -> tuple[Run, Summary, Array]:
+    def resample() -> tuple[Run, IntervalRule, Summary, Array]:
         backend = callback_backend = choose_callback_backend(device, home)
         cells = sum(sample.size for sample in samples)
         if not statistic.is_callable:
@@ -185,10 +183,10 @@ def bootstrap(
 
         with backend.activate(), ExitStack() as stack:
             series = Series(recipe)
-            run, shape = Run(series, rule, home), series.estimator.shape
+            run, shape = Run(series, home), series.estimator.shape
             if earlier is not None:
                 _require_same_statistic(
-                    bootstrap_result, run.estimate, shape, statistic.is_callable
+                    bootstrap_result, run.evidence.estimate, shape, statistic.is_callable
                 )
                 is_ours = isinstance(bootstrap_result, BootstrapResult)
                 if is_ours and bootstrap_result._plans != [plan.summary for plan in plans]:
@@ -196,42 +194,45 @@ def bootstrap(
                         f"`bootstrap_result` was drawn as {bootstrap_result._plans}. Pass the same "
                         "`scheme` and `paired` again."
                     )
-                run.resume(earlier, bootstrap_result._evidence.errors if is_ours else None)
+                run.resume(earlier, bootstrap_result._evidence if is_ours else None)
+            rule = replace(asked, method=run.choose(None if method is None else asked.method))
             if has_cluster():
                 build = recipe.for_workers(worker_device(device, home), n_resamples * cells)
                 crew = Crew(build, serial=statistic.is_callable and n_jobs is None)
                 series.crew = stack.enter_context(closing(crew))
                 stack.callback(setattr, series, "crew", None)
-            summary = run.complete(total, tolerance)
-            return run, summary, move(backend.xp.reshape(run.replicates, (*shape, -1)), home)
+            summary = run.complete(rule, total, tolerance)
+            return run, rule, summary, move(backend.xp.reshape(run.replicates, (*shape, -1)), home)
 
-    run, summary, distribution = resample()
+    run, rule, summary, distribution = resample()
     *shape, total = distribution.shape
-    messages = degeneracy_messages(summary, run.estimate, total, statistic.advice)
+    messages = degeneracy_messages(summary, run.evidence.estimate, total, statistic.advice)
     if tolerance is not None and (error := worst_error(summary)) >= tolerance:
         messages.append(
             f"`monte_carlo_error` is still {error:.3g} after {total:,} replicates, which is above "
             "`tolerance`. Raise `n_resamples`."
         )
-    warn_of(messages + fallback_messages(summary))
+    warn_of(messages + interval_messages(summary, run.evidence, rule))
+    lengths = tuple(plan.block_length for plan in plans)
     shaped = partial(deliver, shape=tuple(shape), home=home)
     result = BootstrapResult(
-        statistic=shaped(run.estimate),
+        statistic=shaped(run.evidence.estimate),
         standard_error=shaped(summary.standard_error),
         bias=shaped(summary.bias),
         confidence_interval=ConfidenceInterval(shaped(summary.low), shaped(summary.high)),
         bootstrap_distribution=distribution,
         monte_carlo_error=shaped(summary.monte_carlo_error),
         n_undefined=shaped(summary.n_undefined.astype(np.int64)),
-        method="percentile" if summary.is_fallback.all() else rule.method,
+        method=rule.without_bca if summary.is_fallback.all() else rule.method,
         confidence_level=rule.confidence_level,
         alternative=rule.alternative,
         device=run.series.job.backend.name,
         arms=arrangement.arms,
+        block_length=lengths[0] if len(lengths) == 1 or not any(lengths) else lengths,
         _labels=run.series.estimator.labels,
         _name=_series_name(data),
         _plans=[plan.summary for plan in plans],
-        _evidence=run.evidence(),
+        _evidence=run.evidence,
     )
     return to_tensors(result, library)
 

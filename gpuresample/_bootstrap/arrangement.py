@@ -1,17 +1,19 @@
 """Decide which rows form each stream, and by which plan they are drawn."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backend import Backend, home_of, on_host
 from .._inputs.labels import as_labels, category_order, row_codes
+from .block_length import block_length
 from .difference import Difference
 from .estimator import Statistic
 from .reading import read_samples
 from .samples import Reading, Sample, missing_cells
-from .schemes import Plan, Scheme, checked_scheme
+from .schemes import Plan, Scheme, checked_scheme, with_block_length
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class _Stream:
     def plan(self, source: str) -> Plan:
         if (n := self.samples[0].n) < 2:
             raise ValueError(f"{source} leaves {n} row(s) of a sample; the bootstrap needs two.")
-        return Plan.checked(self.scheme, n, self.codes)
+        scheme = with_block_length(self.scheme, partial(block_length, self.samples))
+        return Plan.checked(scheme, n, self.codes)
 
 
 def arrange(

@@ -1,6 +1,7 @@
 """The built-in statistics that come from moments."""
 
 from functools import partial
+from math import inf
 
 from .._backend import Array
 from .._inputs.options import whole_number
@@ -11,8 +12,14 @@ from .samples import Sample
 
 
 class _MomentStatistic(Statistic):
-    def __init__(self, label: str, n_samples: int, formula: Formula) -> None:
-        self.label, self.n_samples, self.formula = label, n_samples, formula
+    def __init__(
+        self,
+        label: str,
+        n_samples: int,
+        formula: Formula,
+        bounds: tuple[float, float] = Statistic.bounds,
+    ) -> None:
+        self.label, self.n_samples, self.formula, self.bounds = label, n_samples, formula, bounds
 
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         return MomentEstimator(self.formula, samples, streams[0], job)
@@ -50,13 +57,15 @@ def var(ddof: int = 0) -> Statistic:
     """The variance of one sample, column by column, with the divisor ``n - ddof``."""
     ddof = whole_number(ddof, "ddof", 0)
     function = partial(Moments.covariance, i=0, j=0, ddof=ddof)
-    return _MomentStatistic(f"var({ddof=})", 1, Formula(function, 2, ddof))
+    return _MomentStatistic(f"var({ddof=})", 1, Formula(function, 2, ddof), (0, inf))
 
 
 def std(ddof: int = 0) -> Statistic:
     """The standard deviation of one sample, column by column, with the divisor ``n - ddof``."""
     ddof = whole_number(ddof, "ddof", 0)
-    return _MomentStatistic(f"std({ddof=})", 1, Formula(partial(_std, ddof=ddof), 2, ddof))
+    return _MomentStatistic(
+        f"std({ddof=})", 1, Formula(partial(_std, ddof=ddof), 2, ddof), (0, inf)
+    )
 
 
 def ratio() -> Statistic:
@@ -73,4 +82,4 @@ def covariance(ddof: int = 1) -> Statistic:
 
 def correlation() -> Statistic:
     """Pearson's correlation of two paired samples; undefined where either is constant."""
-    return _MomentStatistic("correlation()", 2, Formula(_correlation, 2))
+    return _MomentStatistic("correlation()", 2, Formula(_correlation, 2), (-1, 1))

@@ -95,6 +95,8 @@ class _CallableEstimator(Estimator):
         self._samples = [replace(one, values=self._private_copy(one)) for one in samples]
         self._draws = {stream: job.draws(stream) for stream in streams}
         self.streams = frozenset(streams)
+        if len(self.streams) > 1:  # as for a difference
+            self.default_method = "expanded percentile"
         self._axes: list[Any] = []
         self._function = statistic.function
         if job.library is not None and getattr(self._function, "__module__", "") != "numpy":

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import combinations_with_replacement
 from typing import Any
+
+import numpy as np
 
 from .._backend import Array
 from .._draws.base import Draws
@@ -69,37 +72,46 @@ def side_by_side(block: Array, widths: list[int]) -> list[Array]:
 
 
 class DeltaMethod:
-    """The spread of the units' terms within a resample, carried through a formula."""
+    """The spread of the units' terms within a resample, carried through a formula.
+
+    One pass sums the terms themselves, and their products about typical values.
+    """
 
     def __init__(self, table: Table, widths: list[int], draws: Draws, runner: Runner) -> None:
-        self._n, self._widths = table.n, widths
-        self._centre = centre = typical_values(table.values, table.backend)
+        self._n, self._widths, backend, xp = table.n, widths, table.backend, table.backend.xp
+        self._centre = centre = typical_values(table.values, backend)
+        # In units of the largest deviation no product overflows, and none that matters vanishes.
+        ends = [backend.reduce(end, table.values, 0) for end in (xp.min, xp.max)]
+        largest = backend.to_host(xp.maximum(centre - ends[0], ends[1] - centre))
+        self._unit = unit = backend.from_host(np.ldexp(1.0, np.frexp(largest)[1]))
 
         def terms(start: int, stop: int) -> Iterator[Array]:
-            parts = side_by_side(table.rows(start, stop) - centre, widths)
-            yield from parts
+            yield (rows := table.rows(start, stop))
+            parts = side_by_side((rows - centre) / unit, widths)
             yield from (parts[i] * parts[j] for i, j in pairs(len(widths)))
 
         self._all_widths = widths + [max(widths[i], widths[j]) for i, j in pairs(len(widths))]
         self._table = Table(runner, (table.n, sum(self._all_widths)), terms)
-        self._totals = resampled_totals(self._table, draws).compute
+        self._totals, self.batch = resampled_totals(self._table, draws)
 
-    def errors(self, formula: Callable[[list[Dual]], Dual], replicates: range | None) -> Array:
+    def totals(self, replicates: range | None) -> list[Array]:
+        """Return each term's (replicates, columns) totals, followed by those of their products."""
+        if replicates is None:
+            return side_by_side(self._table.total(), self._all_widths)
+        return side_by_side(self._totals(replicates.start, replicates.stop).mT, self._all_widths)
+
+    def errors(self, formula: Callable[[list[Dual]], Dual], totals: list[Array]) -> Array:
         """Return (replicates, columns) standard errors of a formula of the terms' totals."""
         xp, n, k = self._table.backend.xp, self._n, len(self._widths)
-        if replicates is None:
-            block = self._table.total()
-        else:
-            block = self._totals(replicates.start, replicates.stop).mT
-        sums, centres = (
-            side_by_side(block, self._all_widths),
-            side_by_side(self._centre, self._widths),
-        )
-        slopes = formula([Dual(sums[i] + n * centres[i], {i: 1.0}) for i in range(k)]).slopes
+        centres, units = (side_by_side(row, self._widths) for row in (self._centre, self._unit))
+        sums = [(totals[i] - n * centres[i]) / units[i] for i in range(k)]
+        slopes = formula([Dual(totals[i], {i: units[i]}) for i in range(k)]).slopes
+        scale = reduce(xp.maximum, map(xp.abs, slopes.values()))
+        slopes = {i: slope / xp.where(scale > 0, scale, 1.0) for i, slope in slopes.items()}
         variance: Any = 0.0
         size: Any = 0.0
-        for (i, j), products in zip(pairs(k), sums[k:], strict=True):
+        for (i, j), products in zip(pairs(k), totals[k:], strict=True):
             factor = slopes.get(i, 0.0) * slopes.get(j, 0.0) * (1 if i == j else 2)
             variance = variance + factor * (products - sums[i] * sums[j] / n)
             size = size + xp.abs(factor * products)
-        return xp.sqrt(xp.where(variance > _NOISE * size, variance, 0.0) * (n / (n - 1)))
+        return scale * xp.sqrt(xp.where(variance > _NOISE * size, variance, 0.0) * (n / (n - 1)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import Array
+from .._backend import Array, home_of
 from .estimator import Estimator, Job, Statistic
 from .samples import Sample, require_equal_lengths
 from .schemes import Scheme
@@ -63,6 +63,11 @@ class _DifferenceEstimator(Estimator):
         self.streams = a.streams | b.streams
         self.batch, self.has_whole_jackknife = min(a.batch, b.batch), a.has_whole_jackknife
         self.has_closed_form = a.has_closed_form and b.has_closed_form and a.streams != b.streams
+        # The skewness that BCa goes by is mostly noise when the arms are alike.
+        self.default_method = "symmetric" if self.has_closed_form else "expanded percentile"
+        self.error_factor = max(a.error_factor, b.error_factor)
+        if a.beyond_sample is not None and b.beyond_sample is not None:
+            self.beyond_sample = np.maximum(a.beyond_sample, b.beyond_sample[:, ::-1])
 
     def _compare(self, a: Array, b: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -82,14 +87,11 @@ class _DifferenceEstimator(Estimator):
             )
         )
 
-    def standard_errors(self, replicates: range | None) -> Array:
-        of_a, of_b = (arm.standard_errors(replicates) for arm in self._arms)
-        if not self._relative:
-            return (of_a**2 + of_b**2) ** 0.5
-        a, b = (
-            arm.estimate
-            if replicates is None
-            else arm.replicates(replicates.start, replicates.stop)
-            for arm in self._arms
-        )
-        return ((of_a / b) ** 2 + (of_b / b * a / b) ** 2) ** 0.5
+    def errors_batch(self) -> int:
+        return min(arm.errors_batch() for arm in self._arms)
+
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
+        (a, of_a), (b, of_b) = (arm.with_errors(replicates) for arm in self._arms)
+        if self._relative:
+            of_a, of_b = of_a / b, of_b / b * a / b
+        return self._compare(a, b), home_of([a]).xp.hypot(of_a, of_b)

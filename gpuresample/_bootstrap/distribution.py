@@ -113,6 +113,6 @@ class Distribution:
         return np.add(*self._ranks(estimate, epsilon)) / (2 * self.count)
 
     def tails(self, value: np.ndarray, epsilon: float) -> np.ndarray:
-        """Return the shares at or below a value and at or above it, counting the value itself."""
+        """Return columns of the shares at or below a value and at or above it, itself included."""
         below, not_above = self._ranks(value, epsilon)
-        return (np.array([not_above, self.count - below]) + 1) / (self.count + 1)
+        return (np.hstack([not_above, self.count - below]) + 1) / (self.count + 1)

@@ -1,6 +1,7 @@
 """What the bootstrap asks of a statistic, and of a statistic bound to its data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from .._draws.base import Draws
 from .._draws.nested import Nested
 from .._runtime import Runner
 from .leave_outs import LeaveOuts
+from .order_ranks import Ranks
 from .samples import Reading, Sample, require_equal_lengths
 from .schemes import Plan, Scheme
 
@@ -75,8 +77,16 @@ class Estimator(ABC):
     epsilon: float = float(np.finfo(np.float64).eps)
     #: Whether its jackknife has a value for each unit, or else for each of the job's leave-outs.
     has_whole_jackknife: bool = False
-    #: Whether it has `standard_errors`.
+    #: Whether it has `with_errors`, and `restricted_radii`.
     has_closed_form: bool = False
+    has_restricted_radii: bool = False
+    #: The interval that holds its level best, by the simulations in benchmarks/coverage.
+    default_method: str = "expanded BCa"
+    #: What turns the replicates' deviation into a standard error.
+    error_factor: float = 1.0
+    #: As in `Evidence`.
+    ranks: Ranks | None = None
+    beyond_sample: np.ndarray | None = None
 
     @abstractmethod
     def replicates(self, start: int, stop: int) -> Array:
@@ -89,8 +99,15 @@ class Estimator(ABC):
     def jackknife_batch(self, stream: int) -> int:
         return self.batch
 
-    def standard_errors(self, replicates: range | None) -> Array:
-        """Return the standard error within each of these resamples or, for None, the data."""
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
+        """Return the statistic and its standard error in each resample or, for None, the data."""
+        raise NotImplementedError
+
+    def errors_batch(self) -> int:
+        return max(1, self.batch // 4)
+
+    def restricted_radii(self) -> tuple[Callable[[int, int], Array], int]:
+        """Return what gives `RestrictedWild.radii` for a span of replicates, and its batch."""
         raise NotImplementedError
 
 
@@ -132,6 +149,8 @@ class Statistic(ABC):
     is_callable: bool = False
     #: What may prevent undefined replicates.
     advice: str = ""
+    #: The values that it can take, beyond which no default interval is extrapolated.
+    bounds: tuple[float, float] = (-np.inf, np.inf)
 
     def __repr__(self) -> str:
         return f"gpuresample.stats.{self.label}"

@@ -7,8 +7,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from .._backend import Array, Backend, move
+from .distribution import Distribution
+from .order_ranks import Ranks
+from .rules import IntervalRule
+from .widening import Widening
 
 T = TypeVar("T")
+
+#: The least share of the estimate's standard error that a replicate's own counts as, in symmetric
+#: and simultaneous intervals. Without it, resamples that miss an outlier would set their width.
+LEAST_ERROR = 1 / 3
 
 
 class Lazy(Generic[T]):
@@ -18,6 +26,16 @@ class Lazy(Generic[T]):
         self._compute: Callable[[], T] | None = compute
         self._value: T | None = None
         self._purpose = purpose
+
+    @classmethod
+    def of(cls, value: T) -> "Lazy[T]":
+        known = cls(lambda: value, "")
+        known.get()
+        return known
+
+    @property
+    def is_available(self) -> bool:
+        return self._compute is not None or self._value is not None
 
     def get(self) -> T:
         if (compute := self._compute) is not None:
@@ -50,13 +68,82 @@ class Evidence:
     #: None where the scheme has no jackknife.
     acceleration: Lazy[np.ndarray] | None
     errors: Lazy[Errors] | None
+    # Results of the first release were pickled without the rest, so these defaults must stay.
+    widening: Lazy[Widening] | None = None
+    #: (2 size, B), where the statistic and the scheme have them.
+    restricted_radii: Lazy[Array] | None = None
+    #: For quantiles, with the widening that their binomial interval needs.
+    ranks: Ranks | None = None
+    rank_widening: Widening | None = None
+    #: (size, 2) chances that the truth lies below, and above, all that these data could give.
+    beyond_sample: np.ndarray | None = None
+    #: Why the scheme supports no interval on these data, if it does not.
+    refusal: str = ""
+    bounds: tuple[float, float] = (-np.inf, np.inf)
 
-    def prepare(self, method: str) -> None:
+    def prepare(self, rule: IntervalRule) -> None:
         """Compute what the method needs now, and not on each of several threads."""
-        if method == "BCa":
+        if rule.is_bca:
             self.accelerations()
-        if method == "studentized":
+        if rule.is_expanded:
+            self.expansion()
+        if rule.is_studentized:
             self.standard_errors()
+        if rule.method == "restricted":
+            self.radii_of_restricted()
+
+    def expansion(self) -> Widening:
+        if self.widening is None:
+            raise ValueError(
+                "This result was saved without what an expanded interval needs. Repeat the call "
+                "with `n_resamples=0, bootstrap_result=result`."
+            )
+        return self.widening.get()
+
+    def widening_for(self, rule: IntervalRule) -> Widening:
+        if rule.method != "binomial":
+            return self.expansion()
+        self.quantile_ranks()
+        assert self.rank_widening is not None
+        return self.rank_widening
+
+    def quantile_ranks(self) -> Ranks:
+        if self.ranks is None:
+            raise ValueError('`method="binomial"` is for `gr.stats.median()` and `quantile(q)`.')
+        return self.ranks
+
+    def radii_of_restricted(self) -> Array:
+        if self.restricted_radii is None:
+            raise ValueError(
+                '`method="restricted"` is for `gr.stats.ols()` under `gr.schemes.Wild`.'
+            )
+        return self.restricted_radii.get()
+
+    def blind_tails(self, outputs: slice) -> np.ndarray | None:
+        """Return the least chance of missing that each end can promise, if there is a least."""
+        if self.refusal:
+            return np.ones((1, 2))
+        return None if self.beyond_sample is None else self.beyond_sample[outputs]
+
+    def radii(
+        self,
+        rule: IntervalRule,
+        replicates: Array,
+        outputs: slice,
+        deviation: np.ndarray,
+        backend: Backend,
+    ) -> tuple[Distribution, Distribution]:
+        """Return how far below and above the estimate each replicate leaves the truth possible."""
+        if rule.method == "restricted":
+            radii, size = self.radii_of_restricted(), len(self.estimate)
+            below, above = (
+                Distribution(move(side[outputs, :], backend), backend)
+                for side in (radii[:size, :], radii[size:, :])
+            )
+            return below, above
+        pivots, unit = self.pivots(replicates, outputs, deviation, backend, LEAST_ERROR)
+        both = Distribution(backend.xp.abs(pivots) * backend.from_host(unit), backend)
+        return both, both
 
     def accelerations(self) -> np.ndarray:
         if self.acceleration is None:
@@ -65,7 +152,9 @@ class Evidence:
 
     def standard_errors(self) -> Errors:
         if self.errors is None:
-            raise ValueError('Pass `method="studentized"` to `bootstrap` itself for that interval.')
+            raise ValueError(
+                "For a studentized or symmetric interval, pass `method` to `bootstrap` itself."
+            )
         return self.errors.get()
 
     def pivots(

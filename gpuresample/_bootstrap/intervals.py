@@ -1,40 +1,18 @@
 """Confidence intervals from a bootstrap distribution, with their Monte Carlo error."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from .._backend import Array
-from .._inputs.options import fraction, one_of
 from .._runtime import Runner
 from .distribution import Distribution, in_blocks
 from .evidence import Evidence
+from .rules import IntervalRule
 
-METHODS = ("BCa", "percentile", "basic", "normal", "studentized")
-ALTERNATIVES = ("two-sided", "less", "greater")
-
-
-@dataclass(frozen=True)
-class IntervalRule:
-    method: str
-    confidence_level: float
-    alternative: str
-
-    @classmethod
-    def checked(cls, method: Any, confidence_level: Any, alternative: Any) -> "IntervalRule":
-        return cls(
-            "BCa" if method is None else one_of(method, "method", METHODS),
-            fraction(confidence_level, "confidence_level"),
-            one_of(alternative, "alternative", ALTERNATIVES),
-        )
-
-    @property
-    def levels(self) -> np.ndarray:
-        """The probabilities of the lower and the upper end, as one row."""
-        tail = (1 - self.confidence_level) / (2 if self.alternative == "two-sided" else 1)
-        return np.array([[tail, 1 - tail]])
+# An output gets no interval from so few defined replicates, if most are undefined.
+_HANDFUL = 100
 
 
 class Summary(NamedTuple):
@@ -50,13 +28,22 @@ class Summary(NamedTuple):
     is_constant: np.ndarray
     #: 1 where BCa is undefined, and the interval is the percentile one.
     is_fallback: np.ndarray
+    #: 1 where an end is infinite because the data cannot support one.
+    is_unsupported: np.ndarray
+    #: 1 where the ends are NaN because too few replicates are defined.
+    is_lost: np.ndarray
+
+
+def has_too_few(count: np.ndarray, total: int, rule: IntervalRule) -> np.ndarray:
+    """The defined replicates are no fair sample of all if they are the minority."""
+    return count < (total / 2 if rule.is_calibrated else min(total / 2, _HANDFUL))
 
 
 def summarise(replicates: Array, evidence: Evidence, rule: IntervalRule, runner: Runner) -> Summary:
     """Summarise (outputs, B) replicates."""
     backend, (n_outputs, total) = runner.backend, replicates.shape
     table = np.zeros((n_outputs, len(Summary._fields)))
-    evidence.prepare(rule.method)
+    evidence.prepare(rule)
 
     def summarise_block(outputs: slice) -> None:
         centre = evidence.estimate[outputs, None]
@@ -68,29 +55,93 @@ def summarise(replicates: Array, evidence: Evidence, rule: IntervalRule, runner:
         is_fallback = np.zeros_like(is_constant)
         if rule.method == "normal":
             ends, errors = _normal(rule.levels, 2 * centre - mean, deviation, distribution.count)
-        elif rule.method == "BCa":
-            below = distribution.share_below(centre, evidence.epsilon)
-            accelerations = evidence.accelerations()[outputs]
-            levels, variance, is_fallback = _bca(rule.levels, below, accelerations)
-            ends, errors = _percentile(distribution, levels, variance)
+        elif rule.method == "basic":
+            ends, errors = _percentile(distribution, rule.levels[:, ::-1])
+            ends = 2 * centre - ends
         elif rule.method == "studentized":
             pivots, unit = evidence.pivots(replicates, outputs, deviation, backend)
-            found = _percentile(Distribution(pivots, backend), rule.levels)
-            shifts, errors = (np.where(unit == 0, 0.0, unit * part[:, ::-1]) for part in found)
+            found = _percentile(Distribution(pivots, backend), rule.levels[:, ::-1])
+            shifts, errors = (np.where(unit == 0, 0.0, unit * part) for part in found)
             ends = centre - shifts
+        elif rule.is_radial:
+            radii = evidence.radii(rule, replicates, outputs, deviation, backend)
+            ends, errors = _radial(radii, centre, rule.levels[0, 1])
         else:
-            ends, errors = _percentile(distribution, rule.levels)
-        if rule.method == "basic":
-            ends, errors = 2 * centre - ends[:, ::-1], errors[:, ::-1].copy()
+            ends, errors, is_fallback = read_off(distribution, evidence, outputs, rule)
+
+        is_unsupported = np.zeros(ends.shape, bool)
+        if rule.method == "restricted":
+            is_unsupported = np.isinf(ends)
+        if rule.is_calibrated and (blind := evidence.blind_tails(outputs)) is not None:
+            is_unsupported |= blind > rule.levels[0, 0]
+            ends = np.where(is_unsupported, [-np.inf, np.inf], ends)
+            errors = np.where(is_unsupported, 0.0, errors)
+        if rule.is_calibrated:
+            ends = np.minimum(np.maximum(ends, evidence.bounds[0]), evidence.bounds[1])
+        is_lost = has_too_few(distribution.count, total, rule)
+        ends[is_lost[:, 0]] = errors[is_lost[:, 0]] = np.nan
         if rule.alternative != "two-sided":
             side, limit = (0, -np.inf) if rule.alternative == "less" else (1, np.inf)
-            ends[:, side], errors[:, side] = limit, 0.0
+            ends[:, side], errors[:, side], is_unsupported[:, side] = limit, 0.0, False
         fields = [ends, errors.max(axis=1, keepdims=True), deviation, mean - centre]
-        fields += [total - distribution.count, is_constant, is_fallback & ~is_constant]
+        fields += [total - distribution.count, is_constant, is_fallback & ~is_constant & ~is_lost]
+        fields += [is_unsupported.any(axis=1, keepdims=True), is_lost]
         table[outputs] = np.concatenate(fields, axis=1)
 
     in_blocks(summarise_block, replicates, runner)
     return Summary(*table.T)
+
+
+def read_off(
+    distribution: Distribution,
+    evidence: Evidence,
+    outputs: slice,
+    rule: IntervalRule,
+    scores: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return ends that are quantiles of the replicates, their errors, and where BCa is undefined.
+
+    ``scores`` are the ends' normal scores, if they are not those of the rule's widened levels.
+    """
+    centre, levels, variance = evidence.estimate[outputs, None], rule.levels, None
+    is_fallback, stretch = np.zeros(centre.shape, bool), None
+    if rule.is_calibrated:
+        widening = evidence.widening_for(rule)[outputs]
+        scores = widening.scores(levels) if scores is None else scores
+        stretch = np.maximum(np.abs(scores) / widening.reach, 1)
+        levels = ndtr(scores / stretch)
+    if rule.is_bca:
+        below = distribution.share_below(centre, evidence.epsilon)
+        levels, variance, is_fallback = _bca(levels, below, evidence.accelerations()[outputs])
+    if rule.method == "binomial":
+        levels = _mirrored(evidence.quantile_ranks().of(outputs).to_shares(_mirrored(levels)))
+    if rule.is_calibrated:
+        # Replicate k of B stands for the level k / (B + 1), not NumPy's (k - 1) / (B - 1).
+        count = distribution.count
+        levels = np.minimum(np.maximum(levels * (count + 1) - 1, 0) / np.maximum(count - 1, 1), 1)
+    ends, errors = _percentile(distribution, levels, variance)
+    if stretch is not None:
+        is_stretched = (stretch > 1) & np.isfinite(centre)
+        ends = np.where(is_stretched, centre + (ends - centre) * stretch, ends)
+        errors = errors * stretch
+    return ends, errors, is_fallback
+
+
+def _mirrored(levels: np.ndarray) -> np.ndarray:
+    """Turn the levels of two ends into the chances beyond each, or back."""
+    return np.abs(levels - [0, 1])
+
+
+def _radial(
+    radii: tuple[Distribution, Distribution], centre: np.ndarray, upper_level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Go down and up by a quantile of the radii. One end misses half as often as either does."""
+    level = np.array([[2 * upper_level - 1]])
+    found = [_percentile(side, np.abs(level)) for side in radii]
+    lengths, errors = map(np.hstack, zip(*found, strict=True))
+    # A one-sided level below a half puts each end on the other's side.
+    order = slice(None, None, 1 if level >= 0 else -1)
+    return (centre + lengths * [-1, 1])[:, order], errors[:, order]
 
 
 def _percentile(
@@ -103,7 +154,8 @@ def _percentile(
     step = np.maximum(step, 1 / np.maximum(distribution.count, 1))
     lower, upper = np.maximum(levels - step, 0), np.minimum(levels + step, 1)
     values = distribution.quantiles(np.concatenate([levels + 0 * step, lower, upper], axis=1))
-    ends, before, after = values[:, :2], values[:, 2:4], values[:, 4:]
+    k = levels.shape[1]
+    ends, before, after = values[:, :k], values[:, k : 2 * k], values[:, 2 * k :]
     return ends, np.where(after == before, 0.0, (after - before) * step / (upper - lower))
 
 

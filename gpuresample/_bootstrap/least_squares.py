@@ -1,14 +1,17 @@
 """Least-squares coefficients under resampled rows, resampled residuals or random signs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from .._backend import Array
 from .._inputs.options import flag
 from .estimator import Estimator, Job, Statistic
-from .regression import TABLE_BYTES, Basis, RegressionEstimator
+from .regression import TABLE_BYTES, Basis, Inverses, RegressionEstimator
+from .restricted import RestrictedWild
 from .samples import Reading, Sample, finite_numbers
 from .schemes import Residual, Scheme, Wild
 from .table import Table
@@ -22,8 +25,8 @@ class _LeastSquares(Statistic):
     n_samples = 2
     reading = Reading.TABLES
     advice = (
-        "Their columns are dependent, as when a rare dummy is not drawn. `Wild()` keeps X whole, "
-        "as does `Wild(groups)` for clusters."
+        "Dependent columns leave those coefficients open, as when a rare dummy is not drawn. "
+        "`Wild()` keeps X whole, as does `Wild(groups)` for clusters."
     )
 
     def require_scheme(self, scheme: Scheme) -> None:
@@ -32,7 +35,7 @@ class _LeastSquares(Statistic):
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         X, y = samples
         targets = finite_numbers(y.vector, y.name, job.backend)[:, None]
-        kinds = {Residual: _ResampledResiduals, Wild: _SignedResiduals}
+        kinds = {Residual: _ResampledResiduals, Wild: _WildResiduals}
         kind = kinds.get(type(job.plans[streams[0]].scheme), _ResampledRows)
         return kind(X, job.backend.xp.asarray(targets, copy=True), self.intercept, streams[0], job)
 
@@ -44,7 +47,7 @@ class _LinearEstimator(RegressionEstimator):
         super().__init__(X, targets, intercept, stream, job)
         backend, basis, (k,) = job.backend, self._basis, self.shape
         self.estimate = backend.from_host(self._fit(basis)[:, None])
-        fitted = self._whitened @ backend.from_host(basis.root[:k, k:])
+        fitted = self._whitened @ backend.from_host(basis.projection)
         self._residuals = (targets - float(basis.design.shift[k]) - fitted).mT
         self._prepare()
 
@@ -53,15 +56,51 @@ class _LinearEstimator(RegressionEstimator):
 
     def _fit(self, basis: Basis) -> np.ndarray:
         (k,) = self.shape
-        coefficients = basis.to_coefficients @ basis.root[:k, k]
+        coefficients = basis.to_coefficients @ basis.projection[:, 0]
         coefficients[: basis.design.lead] += basis.design.shift[k]
         return coefficients
 
     def _scores(self, start: int, stop: int) -> list[Array]:
         return [self._whitened[start:stop, :] * self._residuals[:, start:stop].mT]
 
+    @cached_property
+    def _unit_scores(self) -> Table:
+        shape = self._plan.n, self.shape[0]
+        return Table(self._job.runner, shape, self._scores, self._plan.clusters)
+
+    @cached_property
+    def _unit_products(self) -> Table:
+        if self._plan.clusters is None:
+            return self._row_products
+        shape = self._plan.n, self._n_products
+        return Table(self._job.runner, shape, self._products, self._plan.clusters)
+
+    @cached_property
+    def _cluster_matrices(self) -> Array:
+        """The clusters' own cross-products side by side, as (k, clusters k)."""
+        matrices = self._matrices(self._unit_products.rows(0, self._plan.n_units).mT)
+        return self._backend.xp.reshape(matrices, (-1, self.shape[0])).mT
+
+    def _meat(self, changes: Array, factors: Array | None, weights: Array | None) -> Array:
+        """Return it for residuals times ``factors``, after the fit has moved by ``changes``."""
+        if self._plan.clusters is None:
+            residuals = self._residuals if factors is None else factors * self._residuals
+            return self._row_meat(residuals - changes @ self._whitened.mT, weights)
+        scores = self._unit_scores.rows(0, self._plan.n_units)
+        moved = self._backend.xp.reshape(changes @ self._cluster_matrices, (-1, *scores.shape))
+        scores = scores if factors is None else scores * factors[:, :, None]
+        return self._cluster_meat(scores - moved, weights)
+
+    def errors_batch(self) -> int:
+        (k,), plan = self.shape, self._plan
+        cells = (plan.n if plan.clusters is None else plan.n_units * k) + k * k
+        return min(self.batch, self._backend.batch_size(cells / 4, 32 * cells, large=True))
+
 
 class _ResampledRows(_LinearEstimator):
+    # Rows of high leverage make the jackknife's skewness, and so BCa, unreliable.
+    default_method = "expanded percentile"
+
     def _prepare(self) -> None:
         def terms(start: int, stop: int) -> Iterator[Array]:
             yield from self._products(start, stop)
@@ -71,44 +110,69 @@ class _ResampledRows(_LinearEstimator):
         self._table = Table(self._job.runner, shape, terms, self._plan.clusters, TABLE_BYTES)
         self.batch, self.has_closed_form = weights_batch(self._table), self._plan.is_exchangeable
 
-    def _solve(self, weights: Array) -> tuple[Array, Array]:
-        """Return the inverse cross-products, and the (count, k) changes of the parameters."""
-        totals = self._table.weighted(weights)
-        inverses = self._inverses(totals[: self._n_products, :])
-        return inverses, (inverses @ totals[self._n_products :, :].mT[:, :, None])[:, :, 0]
+    def _solve(self, weights: Array) -> tuple[Array, Inverses, Array]:
+        """Return the coefficients, the inverse cross-products and the parameters' changes."""
+        backend, totals = self._backend, self._table.weighted(weights)
+        inverses = self._inverses(totals[: self._n_products, :], weights)
+        changes = (inverses.matrices @ totals[self._n_products :, :].mT[:, :, None])[:, :, 0]
+        values = self.estimate + self._to_coefficients @ changes.mT
+        if inverses.is_open.any():
+            values = backend.xp.where(backend.from_host(inverses.is_open.T), np.nan, values)
+        return self._refit(values, weights, inverses.is_doubtful), inverses, changes
 
     def _evaluate(self, weights: Array) -> Array:
-        inverses, changes = self._solve(weights)
-        values = self.estimate + self._to_coefficients @ changes.mT
-        return self._refit(values, weights, self._is_doubtful(inverses))
+        return self._solve(weights)[0]
 
-    def standard_errors(self, replicates: range | None) -> Array:
-        inverses, changes = self._solve(weights := self._weights(replicates))
-        return self._sandwich(inverses, self._residuals - changes @ self._whitened.mT, weights)
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
+        values, inverses, changes = self._solve(weights := self._weights(replicates))
+        return values, self._sandwich(inverses.matrices, self._meat(changes, None, weights))
 
 
-class _SignedResiduals(_LinearEstimator):
-    has_closed_form = True
+class _WildResiduals(_LinearEstimator):
+    has_closed_form = has_restricted_radii = True
+    default_method = "restricted"
 
     def _prepare(self) -> None:
-        shape = self._plan.n, self.shape[0]
-        self._table = Table(self._job.runner, shape, self._scores, self._plan.clusters)
-        self.batch = weights_batch(self._table)
+        self.batch = weights_batch(self._unit_scores)
 
     def _evaluate(self, weights: Array) -> Array:
-        return self.estimate + self._to_coefficients @ self._table.weighted(weights)
+        return self.estimate + self._to_coefficients @ self._unit_scores.weighted(weights)
 
-    def standard_errors(self, replicates: range | None) -> Array:
-        backend, signs = self._backend, self._weights(replicates)
-        residuals = self._plan.per_row(backend, signs) * self._residuals
-        residuals -= self._table.weighted(signs).mT @ self._whitened.mT
-        return self._sandwich(backend.from_host(np.eye(self.shape[0])), residuals, None)
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
+        changes = self._unit_scores.weighted(factors := self._weights(replicates))
+        identity = self._backend.from_host(np.eye(self.shape[0]))
+        errors = self._sandwich(identity, self._meat(changes.mT, factors, None))
+        return self.estimate + self._to_coefficients @ changes, errors
+
+    @cached_property
+    def _restricted(self) -> RestrictedWild:
+        xp = self._backend.xp
+        return RestrictedWild(
+            self._job.runner,
+            self._unit_scores.rows(0, self._plan.n_units),
+            lambda start, stop: self._matrices(self._unit_products.rows(start, stop).mT),
+            self._basis.to_coefficients,
+            float(xp.mean(xp.abs(self._residuals))),
+        )
+
+    def restricted_radii(self) -> tuple[Callable[[int, int], Array], int]:
+        restricted, plan, (stream,) = self._restricted, self._plan, self.streams
+        scheme = cast(Wild, plan.scheme)._for_tests(plan.n_units)
+        draws = replace(plan, scheme=scheme).draws(self._backend, self._job.key, stream)
+
+        def radii(start: int, stop: int) -> Array:
+            return restricted.radii(draws.weights(self._backend.arange(start, stop)))
+
+        return radii, restricted.batch
 
 
 class _ResampledResiduals(_LinearEstimator):
     has_closed_form = True
+    default_method = "studentized"
 
     def _prepare(self) -> None:
+        # Residuals are smaller than the errors that they stand for.
+        self.error_factor = (self._plan.n / max(1, self._plan.n - self.shape[0])) ** 0.5
         # Without an intercept their mean is not zero.
         self._centred = self._residuals[0, :] - self._backend.xp.mean(self._residuals)
         self.batch = self._backend.batch_size(self._plan.n, 2 * self._plan.n)
@@ -123,11 +187,12 @@ class _ResampledResiduals(_LinearEstimator):
     def _evaluate(self, weights: Array) -> Array:
         return self.estimate + self._to_coefficients @ (weights @ self._whitened).mT
 
-    def standard_errors(self, replicates: range | None) -> Array:
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
         xp, drawn = self._backend.xp, self._weights(replicates)
-        residuals = drawn - (drawn @ self._whitened) @ self._whitened.mT
+        residuals = drawn - (changes := drawn @ self._whitened) @ self._whitened.mT
         variance = xp.vecdot(residuals, residuals) / max(1, self._plan.n - self.shape[0])
-        return xp.sqrt(xp.sum(self._to_coefficients**2, axis=1, keepdims=True) * variance)
+        errors = xp.sqrt(xp.sum(self._to_coefficients**2, axis=1, keepdims=True) * variance)
+        return self.estimate + self._to_coefficients @ changes.mT, errors
 
 
 def ols(fit_intercept: bool = True) -> Statistic:

@@ -36,15 +36,18 @@ class LeaveOuts:
         # The last group overlaps the one before, so that every unit is left out at some point.
         offsets = np.minimum(numbers * widths[owners], (strata.sizes - widths)[owners])
         starts, order = strata.starts[owners] + offsets, rng.permutation(n)
+        if plan.block_length is not None:  # runs of rows, whose influences form a series too
+            order = np.arange(n)
         places = np.empty(n, np.int64)
         places[order[np.argsort(strata.codes[order], kind="stable")]] = np.arange(n)
         self._places, self._starts, self._stops = map(
             backend.from_host, (places, starts[:, None], (starts + widths[owners])[:, None])
         )
         self.count = len(owners)
-        #: Each group's stratum, and the number of groups that it stands for.
+        #: Each group's stratum.
         self.strata = None if plan.strata is None else Grouping.by_first_row(owners)
-        self.stands_for = stands_for[owners]
+        #: For each of those strata, its units and the number of strata that it stands for.
+        self.units, self.stands_for = strata.sizes[counts > 0], stands_for[counts > 0]
 
     def kept(self, start: int, stop: int) -> Array:
         """Return (stop - start, units) flags of what remains without each of these groups."""

@@ -73,7 +73,9 @@ class _LogisticEstimator(RegressionEstimator):
 
     def _fit(self, basis: Basis) -> np.ndarray:
         likelihood, problem = self._likelihood(basis), self._problems(np.array([-1]))
-        parameters, converged, hessians = newton(likelihood, problem, 0 * self._start)
+        parameters, converged, hessians = newton(
+            likelihood, problem, np.zeros((1, likelihood.size))
+        )
         coefficients = self._coefficients(basis, parameters)[:, 0]
         if converged[0]:
             return coefficients
@@ -85,10 +87,10 @@ class _LogisticEstimator(RegressionEstimator):
     def _solve(self, weights: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the parameters, which resamples have both classes, and which were solved."""
         backend, xp = self._backend, self._backend.xp
-        weights = self._plan.per_row(backend, weights)
+        of_units, weights = weights, self._plan.per_row(backend, weights)
         has_both = backend.to_host(xp.all(weights @ self._classes > 0, axis=1))
-        inverses = self._inverses(self._row_products.weighted(weights))
-        (usable,) = np.nonzero(has_both & ~self._is_doubtful(inverses))
+        inverses = self._inverses(self._row_products.weighted(weights), of_units)
+        (usable,) = np.nonzero(has_both & ~inverses.is_doubtful & ~inverses.is_open.any(axis=1))
         parameters = np.repeat(self._start, len(has_both), axis=0)
         is_solved, likelihood = np.zeros_like(has_both), self._likelihood(self._basis, weights)
         if len(usable):
@@ -103,19 +105,36 @@ class _LogisticEstimator(RegressionEstimator):
             parameters[hard], is_solved[hard] = found[:2]
         return parameters, has_both, is_solved
 
-    def _evaluate(self, weights: Array) -> Array:
+    def _fits(self, weights: Array) -> tuple[Array, np.ndarray]:
+        """Return the coefficients, and the parameters of the fits in the common basis."""
         parameters, has_both, is_solved = self._solve(weights)
         values = np.where(has_both, self._coefficients(self._basis, parameters), np.nan)
-        return self._refit(self._backend.from_host(values), weights, has_both & ~is_solved)
+        return self._refit(
+            self._backend.from_host(values), weights, has_both & ~is_solved
+        ), parameters
 
-    def standard_errors(self, replicates: range | None) -> Array:
+    def _evaluate(self, weights: Array) -> Array:
+        return self._fits(weights)[0]
+
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
         backend, xp, weights = self._backend, self._backend.xp, self._weights(replicates)
-        with np.errstate(all="ignore"):
-            parameters = backend.from_host(self._scale * self._solve(weights)[0])
-            chances = 1 / (1 + xp.exp(-parameters @ self._whitened.mT))
-            curvature = self._plan.per_row(backend, weights) * chances * (1 - chances)
-            inverses = self._inverses(self._row_products.weighted(curvature))
-            return self._sandwich(inverses, self._classes[:, 1] - chances, weights)
+        values, parameters = self._fits(weights)
+        chances = 1 / (1 + xp.exp(-backend.from_host(self._scale * parameters) @ self._whitened.mT))
+        curvature = self._plan.per_row(backend, weights) * chances * (1 - chances)
+        inverses = self._inverses(self._row_products.weighted(curvature), weights).matrices
+        return values, self._sandwich(inverses, self._meat(self._classes[:, 1] - chances, weights))
+
+    def _meat(self, residuals: Array, weights: Array) -> Array:
+        xp, (k,), count = self._backend.xp, self.shape, residuals.shape[0]
+        if (clusters := self._plan.clusters) is None:
+            return self._row_meat(residuals, weights)
+
+        def scores(start: int, stop: int) -> Array:
+            block = residuals.mT[start:stop, :, None] * self._whitened[start:stop, None, :]
+            return xp.reshape(block, (stop - start, -1))
+
+        sums = xp.reshape(clusters.sums(self._backend, count * k, scores), (-1, count, k))
+        return self._cluster_meat(xp.permute_dims(sums, (1, 0, 2)), weights)
 
 
 def logistic(fit_intercept: bool = True) -> Statistic:

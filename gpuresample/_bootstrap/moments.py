@@ -178,10 +178,13 @@ class MomentEstimator(Estimator):
     def replicates(self, start: int, stop: int) -> Array:
         with np.errstate(all="ignore"):
             totals = side_by_side(self._resampled_totals(start, stop).mT, self._widths)
-            moments = self._moments(totals, self._plan.n)
-            if self._formula.order == 2:
-                moments = self._mend_cancellation(moments, start)
-            return self._flat(self._formula.function(moments))
+            return self._values_of(totals, start)
+
+    def _values_of(self, totals: list[Array], start: int) -> Array:
+        moments = self._moments(totals, self._plan.n)
+        if self._formula.order == 2:
+            moments = self._mend_cancellation(moments, start)
+        return self._flat(self._formula.function(moments))
 
     def _mend_cancellation(self, moments: Moments, start: int) -> Moments:
         """Redo, about one of their own rows, the replicates that lie far from the centre."""
@@ -246,11 +249,18 @@ class MomentEstimator(Estimator):
     def _delta(self) -> DeltaMethod:
         return DeltaMethod(self._table, self._widths, self._draws, self._job.runner)
 
-    def standard_errors(self, replicates: range | None) -> Array:
+    def errors_batch(self) -> int:
+        return self._delta.batch
+
+    def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
         def formula(totals: list[Dual]) -> Dual:
             n = totals.pop() if self._is_counted else self._plan.n
             centres = [Dual(centre) for centre in self._centres]
             return self._formula.function(Moments(self._job.backend, n, centres, totals))
 
         with np.errstate(all="ignore"):
-            return self._flat(self._delta.errors(formula, replicates))
+            totals = self._delta.totals(replicates)
+            errors = self._flat(self._delta.errors(formula, totals))
+            if replicates is None:
+                return self.estimate, errors
+            return self._values_of(totals[: len(self._widths)], replicates.start), errors

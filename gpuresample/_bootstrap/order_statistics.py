@@ -17,6 +17,7 @@ from .._backend import Array, plain_option
 from .._backend.kernel import MAX_WIDTH, Kernel, barrier, f64, i64, u64
 from .._inputs.arrays import as_float64, quantile_levels
 from .estimator import Estimator, Job, Statistic, WeightsEstimator
+from .order_ranks import Ranks
 from .samples import Sample, checked_range, present_cells
 from .schemes import Bayesian
 from .table import Table
@@ -165,6 +166,10 @@ class _OrderEstimator(WeightsEstimator):
         self._levels, self._anchors = backend.from_host(levels), backend.from_host(anchors)
         self._table = self._rows_below(order, 1 if present is None else width)
 
+        if not self._is_trimmed_mean:
+            q, counts = np.broadcast_arrays(statistic.levels.reshape(-1, 1), sizes)
+            self.ranks = Ranks(q.reshape(-1, 1), counts.reshape(-1, 1))
+            self.default_method, self.beyond_sample = "binomial", self.ranks.beyond_sample
         self._is_whole = True
         self.estimate = self._evaluate(self._weights(None))
         self._is_whole = not isinstance(plan.scheme, Bayesian)

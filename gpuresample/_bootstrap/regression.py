@@ -1,13 +1,15 @@
 """What linear and logistic coefficients share: a whitened design, and sandwich errors.
 
 In the whitened basis the data's cross-products are the identity, so a resample's are near it and
-lose no digits. A resample for which that fails is fitted again in a basis of its own.
+lose no digits. A resample for which that fails is fitted again in a basis of its own. Where its
+columns are dependent, only the coefficients that this leaves open are undefined.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,11 @@ from .table import Table
 _DEPENDENT = 1e-11
 # An inverse with a larger entry has lost too many digits.
 _ILL_CONDITIONED = 1e5
+# A whitened eigenvalue below the first is zero; a coefficient's part in its vector above the
+# second is not.
+_NULL, _OPEN = 1e-12, 1e-7
+# A column that keeps less of its squares has lost an outlier, and may only seem to be dependent.
+_SHRUNKEN = 1e-4
 # Keeps a singular matrix from stopping the inversion of its batch.
 _LIFT = 2e-14
 #: A larger table of products is not kept.
@@ -38,23 +45,45 @@ class Basis:
     #: From parameters to the coefficients of the design's shifted columns, and of the user's.
     directions: np.ndarray
     to_coefficients: np.ndarray
-    #: R of the design's QR factorisation.
-    root: np.ndarray
+    #: The (parameters, targets) least-squares fit.
+    projection: np.ndarray
+    #: The coefficients that dependent columns leave open. There are then fewer parameters.
+    is_open: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, rows: range | np.ndarray) -> "Basis | None":
-        """Return None if the columns are linearly dependent."""
+    def of(cls, design: Design, rows: range | np.ndarray) -> "Basis":
         k = design.n_inputs
-        if len(rows) < k:
-            return None
         (root,) = design.roots([rows])
-        square = root[:k, :k]
-        if not (np.abs(square.diagonal()) > _DEPENDENT * np.abs(square).max(axis=0)).all():
-            return None
-        directions = np.linalg.inv(square)
-        to_coefficients = directions.copy()
-        to_coefficients[: design.lead] -= design.shift[:k] @ directions
-        return cls(design, rows, directions, to_coefficients, root)
+        root = np.pad(root, ((0, design.width - len(root)), (0, 0)))
+        square, projection = root[:k, :k], root[:k, k:]
+        sizes = np.abs(square).max(axis=0)
+        unshift = np.eye(k)
+        unshift[: design.lead] -= design.shift[:k]
+        if (np.abs(square.diagonal()) > _DEPENDENT * sizes).all():
+            directions, is_open = np.linalg.inv(square), np.zeros(k, bool)
+        else:
+            sizes[sizes == 0] = 1
+            left, values, right = np.linalg.svd(square / sizes)
+            rank = min(np.count_nonzero(values > _DEPENDENT), k - 1)
+            directions, null = (right[:rank] / sizes).T / values[:rank], right[rank:].T
+            projection, is_open = left[:, :rank].T @ projection, _moves(unshift / sizes, null)
+        return cls(design, rows, directions, unshift @ directions, projection, is_open)
+
+
+def _moves(to_coefficients: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Tell which coefficients change along any of these unit columns, which may be stacked."""
+    rows = to_coefficients / np.abs(to_coefficients).max(axis=1, keepdims=True)
+    return (np.abs(rows @ directions) > _OPEN).any(axis=-1)
+
+
+class Inverses(NamedTuple):
+    """Of a batch's cross-products; pseudo-inverses where columns are plainly dependent."""
+
+    #: (count, k, k)
+    matrices: Array
+    #: On the host: the (count, k) coefficients left open, and the resamples to fit afresh.
+    is_open: np.ndarray
+    is_doubtful: np.ndarray
 
 
 class RegressionEstimator(WeightsEstimator):
@@ -70,7 +99,7 @@ class RegressionEstimator(WeightsEstimator):
         values = xp.asarray(values, copy=True)
         self._features = Features(Runner(backend, 1), values, (), range(n))
         self._targets, self._intercept = targets, intercept
-        if (basis := self._basis_under(None)) is None:
+        if (basis := self._basis_under(None)).is_open.any():
             raise ValueError(
                 f"The columns of {X.name} are linearly dependent or outnumber its rows, so the "
                 "coefficients are not defined. Drop a column; if one is constant, or dummies "
@@ -87,12 +116,10 @@ class RegressionEstimator(WeightsEstimator):
         names = X.column_names or [f"x{j}" for j in range(values.shape[1])]
         self.shape, self.labels = (k,), ["intercept"] * intercept + names
 
-    def _basis_under(self, weights: Array | None) -> Basis | None:
+    def _basis_under(self, weights: Array | None) -> Basis:
         rows: range | np.ndarray = range(self._plan.n)
         if weights is not None:
             rows, weights = np.flatnonzero(self._backend.to_host(weights)), weights[:, None]
-        if not len(rows):
-            return None
         return Basis.of(Design(self._features, self._targets, weights, self._intercept, rows), rows)
 
     def _products(self, start: int, stop: int) -> Iterator[Array]:
@@ -110,45 +137,71 @@ class RegressionEstimator(WeightsEstimator):
         xp, (k,) = self._backend.xp, self.shape
         return xp.reshape(xp.take(products.mT, self._cells, axis=1), (-1, k, k))
 
-    def _inverses(self, products: Array) -> Array:
-        return self._backend.xp.linalg.inv(self._matrices(products) + self._lift)
+    def _inverses(self, products: Array, weights: Array) -> Inverses:
+        """Invert the (products, count) triangles that these weights of the units gave."""
+        backend, xp, matrices = self._backend, self._backend.xp, self._matrices(products)
+        inverses = xp.linalg.inv(matrices + self._lift)
+        largest = backend.to_host(xp.max(xp.abs(xp.linalg.diagonal(inverses)), axis=1))
+        is_open, is_doubtful = np.zeros(inverses.shape[:2], bool), ~(largest < _ILL_CONDITIONED)
+        if len(places := np.flatnonzero(is_doubtful)):
+            some = backend.to_host(backend.take_rows(matrices, places))
+            values, vectors = np.linalg.eigh(np.nan_to_num(some))
+            is_null = values < _NULL
+            pseudo = vectors / np.where(is_null, np.inf, values)[:, None, :] @ vectors.mT
+            backend.put(inverses, backend.from_host(places), backend.from_host(pseudo))
+            is_open[places] = _moves(self._basis.to_coefficients, vectors * is_null[:, None, :])
+            shares = backend.to_host(
+                self._column_shares.weighted(backend.take_rows(weights, places))
+            )
+            is_doubtful[places] = (~is_null & (values * _ILL_CONDITIONED < 1)).any(axis=1)
+            is_doubtful[places] |= ((shares > 0) & (shares < _SHRUNKEN)).any(axis=0)
+        return Inverses(inverses, is_open, is_doubtful)
 
-    def _is_doubtful(self, inverses: Array) -> np.ndarray:
-        xp = self._backend.xp
-        largest = xp.max(xp.abs(xp.linalg.diagonal(inverses)), axis=1)
-        return ~(self._backend.to_host(largest) < _ILL_CONDITIONED)
+    @cached_property
+    def _column_shares(self) -> Table:
+        """Each unit's share of each column's sum of squares."""
+        design, (k,) = self._basis.design, self.shape
+        # The rows of the inverse of `directions` are those of R, whose columns keep their lengths.
+        lengths = np.hypot.reduce(np.linalg.inv(self._basis.directions), axis=0)
+        lengths = self._backend.from_host(np.abs(lengths))
+
+        def terms(start: int, stop: int) -> list[Array]:
+            return [(design.block(range(start, stop))[:, :k] / lengths) ** 2]
+
+        return Table(self._job.runner, (self._plan.n, k), terms, self._plan.clusters, TABLE_BYTES)
 
     @abstractmethod
     def _fit(self, basis: Basis) -> np.ndarray:
         """Return the coefficients for a basis's own rows and weights."""
 
     def _refit(self, values: Array, weights: Array, which: np.ndarray) -> Array:
-        """Replace these columns of the values; a singular design gives NaN."""
+        """Replace these columns of the values by fits in bases of their own."""
         backend = self._backend
         for place in np.flatnonzero(which).tolist():
             checkpoint()
-            basis = self._basis_under(
-                self._plan.per_row(backend, weights[place : place + 1, :])[0, :]
-            )
-            values[:, place] = np.nan if basis is None else backend.from_host(self._fit(basis))
+            own = self._plan.per_row(backend, weights[place : place + 1, :])[0, :]
+            values[:, place] = np.nan
+            if (
+                bool(backend.xp.any(own > 0))
+                and not (basis := self._basis_under(own)).is_open.all()
+            ):
+                fit = np.where(basis.is_open, np.nan, self._fit(basis))
+                values[:, place] = backend.from_host(fit)
         return values
 
-    def _sandwich(self, inverses: Array, residuals: Array, weights: Array | None) -> Array:
-        """Return (k, count) robust errors from (count, rows) residuals and the units' weights."""
-        backend, xp, (k,) = self._backend, self._backend.xp, self.shape
-        count, clusters = residuals.shape[0], self._plan.clusters
-        if clusters is None:
-            squares = residuals * residuals
-            squares = squares if weights is None else squares * weights
-            meat = self._matrices(self._row_products.weighted(squares))
-        else:
+    def _row_meat(self, residuals: Array, weights: Array | None) -> Array:
+        """Return the (count, k, k) middle of a sandwich, from (count, rows) residuals."""
+        squares = residuals * residuals
+        return self._matrices(
+            self._row_products.weighted(squares if weights is None else squares * weights)
+        )
 
-            def scores(start: int, stop: int) -> Array:
-                block = residuals.mT[start:stop, :, None] * self._whitened[start:stop, None, :]
-                return xp.reshape(block, (stop - start, -1))
+    @staticmethod
+    def _cluster_meat(scores: Array, weights: Array | None) -> Array:
+        """The same from (count, clusters, k) sums of the scores."""
+        return (scores if weights is None else scores * weights[:, :, None]).mT @ scores
 
-            sums = xp.reshape(clusters.sums(backend, count * k, scores), (-1, count, k))
-            sums = xp.permute_dims(sums, (1, 2, 0))
-            meat = (sums if weights is None else sums * weights[:, None, :]) @ sums.mT
-        bread = self._to_coefficients @ inverses
+    def _sandwich(self, inverses: Array, meat: Array) -> Array:
+        """Return (k, count) robust standard errors."""
+        xp, bread = self._backend.xp, self._to_coefficients @ inverses
         return xp.sqrt(xp.maximum(xp.sum((bread @ meat) * bread, axis=2), 0.0)).mT

@@ -72,7 +72,7 @@ def resample_weights(
     """Return each row's weight in each replicate. The arguments are `resample_indices`'s.
 
     It is the number of times that the row is drawn; under ``Bayesian`` a real number, and under
-    ``Wild`` the sign of the row's residual.
+    ``Wild`` the factor of the row's residual.
 
     Returns
     -------

@@ -1,6 +1,5 @@
 """What `bootstrap` returns."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,8 +13,11 @@ from .._runtime import Runner
 from .._text import Tabular
 from . import plots
 from .evidence import Evidence
-from .inference import MaximumStatistic, pvalues
-from .intervals import IntervalRule, Summary, summarise
+from .inference import pvalues
+from .intervals import summarise
+from .messages import interval_messages, warn_of
+from .rules import IntervalRule
+from .simultaneous import MaximumStatistic
 
 
 class ConfidenceInterval(NamedTuple):
@@ -32,7 +34,8 @@ class BootstrapResult(Tabular):
     statistic
         The statistic of the data themselves.
     standard_error
-        The standard deviation of the replicates, with the divisor B - 1.
+        The standard deviation of the replicates, with the divisor B - 1. Under ``Residual`` or
+        small strata the replicates spread too little, and it is scaled up to match.
     bias
         The mean of the replicates minus ``statistic``.
     confidence_interval
@@ -45,11 +48,14 @@ class BootstrapResult(Tabular):
     n_undefined
         The number of NaN replicates. They are left out of everything else.
     method, confidence_level, alternative
-        What kind of interval it is.
+        What kind of interval it is. ``method`` names the one that the default chose.
     device
         Where the replicates were computed.
     arms
         With ``by``, the labels of A and of the baseline B; else None.
+    block_length
+        Under a block scheme, the length that was given or chosen; a tuple of them for independent
+        samples. Else None.
     """
 
     statistic: Any
@@ -64,6 +70,7 @@ class BootstrapResult(Tabular):
     alternative: str
     device: str
     arms: tuple[Any, Any] | None
+    block_length: Any = None
     _labels: list[Any] | None = field(kw_only=True)
     _evidence: Evidence = field(kw_only=True)
     _plans: list[str] = field(kw_only=True)
@@ -87,7 +94,8 @@ class BootstrapResult(Tabular):
         """Return another interval from the same replicates. What is None stays as in the run.
 
         ``simultaneous`` intervals cover all outputs at once. They are the estimates plus and minus
-        a common multiple of their standard errors, whatever the method.
+        a common multiple of their standard errors and, under a default method, never narrower
+        than each output's own.
 
         Examples
         --------
@@ -97,12 +105,14 @@ class BootstrapResult(Tabular):
         """
         rule, home = self._rule(method, confidence_level, alternative), self._home
         with home.activate():
-            if flag(simultaneous, "simultaneous"):
-                ends = self._maximum(rule).interval(rule.confidence_level)
-            else:
+            found = []
+            if simultaneous := flag(simultaneous, "simultaneous"):
+                found.append(self._maximum(rule).interval(rule.confidence_level))
+            if rule.is_calibrated or not simultaneous:
                 summary = summarise(self._replicates, self._evidence, rule, Runner(home))
-                warn_of(fallback_messages(summary), stacklevel=4)
-                ends = summary.low, summary.high
+                warn_of(interval_messages(summary, self._evidence, rule), stacklevel=4)
+                found.append((summary.low, summary.high))
+        ends = np.min(found, axis=0)[0], np.max(found, axis=0)[1]
         return ConfidenceInterval(*(deliver(end, self.statistic.shape, home) for end in ends))
 
     @takes_tensors
@@ -121,7 +131,7 @@ class BootstrapResult(Tabular):
 
         Examples
         --------
-        >>> bool(gr.bootstrap([1, 2, 4, 3, 5, 2], "mean", rng=0).pvalue(null=1) < 0.01)
+        >>> bool(gr.bootstrap([1, 2, 4, 3, 5, 2], "mean", rng=0).pvalue(null=1) < 0.05)
         True
         """
         rule, home, shape = self._rule(method, None, alternative), self._home, self.statistic.shape
@@ -130,11 +140,12 @@ class BootstrapResult(Tabular):
             raise ValueError(f"`null` must be a finite number, or an array of shape {shape}.")
         values = np.broadcast_to(values, shape).ravel()
         with home.activate():
-            if flag(simultaneous, "simultaneous"):
-                chances = self._maximum(rule).pvalues(values)
-            else:
-                chances = pvalues(self._replicates, values, self._evidence, rule, Runner(home))
-        return deliver(chances, shape, home)
+            found = []
+            if simultaneous := flag(simultaneous, "simultaneous"):
+                found.append(self._maximum(rule).pvalues(values))
+            if rule.is_calibrated or not simultaneous:
+                found.append(pvalues(self._replicates, values, self._evidence, rule, Runner(home)))
+        return deliver(np.max(found, axis=0), shape, home)
 
     def _rule(self, method: Any, confidence_level: Any, alternative: Any) -> IntervalRule:
         return IntervalRule.checked(
@@ -152,10 +163,7 @@ class BootstrapResult(Tabular):
         return self._home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
 
     def _maximum(self, rule: IntervalRule) -> MaximumStatistic:
-        deviation, runner = _flat(self.standard_error), Runner(self._home)
-        return MaximumStatistic(
-            self._replicates, deviation, self._evidence, rule.alternative, runner
-        )
+        return MaximumStatistic(self._replicates, self._evidence, rule, Runner(self._home))
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row per output, under the input's column names."""
@@ -238,53 +246,3 @@ def _flat(array: Array) -> np.ndarray:
 def deliver(values: np.ndarray, shape: tuple[int, ...], home: Backend) -> Array:
     """Return host values in the statistic's shape and the input's array type."""
     return home.from_host(values.reshape(shape).copy())[() if not shape else ...]
-
-
-def _outputs(flags: np.ndarray) -> str:
-    return "" if flags.size == 1 else f" for {np.count_nonzero(flags):,} of {flags.size:,} outputs"
-
-
-def fallback_messages(summary: Summary) -> list[str]:
-    if not summary.is_fallback.any():
-        return []
-    return [
-        f"BCa is undefined{_outputs(summary.is_fallback)}, so the percentile interval is given "
-        "instead. Either the statistic is not finite once a row is left out, or all replicates "
-        "lie on one side of it."
-    ]
-
-
-def degeneracy_messages(
-    summary: Summary, estimate: np.ndarray, total: int, advice: str
-) -> list[str]:
-    messages = []
-    if (is_lost := ~np.isfinite(estimate)).any():
-        messages.append(
-            f"The statistic of the data themselves is NaN or infinite{_outputs(is_lost)}, so its "
-            "bias and any basic or normal interval mean nothing."
-        )
-    if most := int(summary.n_undefined.max()):
-        bound = "" if summary.n_undefined.size == 1 else "Up to "
-        messages.append(
-            f"{bound}{most:,} of {total:,} replicates ({most / total:.1%}) are undefined (NaN)"
-            f"{_outputs(summary.n_undefined)}, and were left out. See `n_undefined`."
-            + f" {advice}".rstrip()
-        )
-    if summary.is_constant.any():
-        messages.append(
-            f"All replicates are equal{_outputs(summary.is_constant)}, so the interval has zero "
-            "width. These data cannot show how much the statistic varies."
-        )
-    if (is_point := (summary.low == summary.high) & (summary.is_constant == 0)).any():
-        messages.append(
-            f"The interval has zero width{_outputs(is_point)}, since so many replicates are equal. "
-            "It understates the error of a statistic with few values, such as a median of counts."
-        )
-    return messages
-
-
-def warn_of(messages: list[str], stacklevel: int = 3) -> None:
-    for message in messages:
-        from scipy.stats import DegenerateDataWarning  # slow to import, and seldom needed
-
-        warnings.warn(message, DegenerateDataWarning, stacklevel=stacklevel)

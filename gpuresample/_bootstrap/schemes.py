@@ -1,6 +1,7 @@
 """The rules by which a sample is resampled."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -10,10 +11,10 @@ from .._backend import Array, Backend, plain_option
 from .._draws.base import Draws
 from .._draws.blocks import Blocks
 from .._draws.grouping import Grouping
-from .._draws.multipliers import DirichletWeights, PoissonCounts, Signs
+from .._draws.multipliers import WILD_WEIGHTS, DirichletWeights, PoissonCounts, WildWeights
 from .._draws.resampler import Resampler
 from .._draws.strata import WithinStrata
-from .._inputs.options import whole_number
+from .._inputs.options import one_of, whole_number
 
 
 class Scheme:
@@ -22,6 +23,8 @@ class Scheme:
     _defines_bca: ClassVar[bool] = True
     #: Whether it keeps the rows, and changes a regression's residuals.
     _keeps_rows: ClassVar[bool] = False
+    #: Its variance of a mean of n units is (n - 1) / (n + this) of the unbiased one.
+    _extra_units: ClassVar[int] = 0
     _draws: ClassVar[type[Draws]] = Resampler
 
     def _labels(self) -> dict[str, tuple[str, Any]]:
@@ -76,24 +79,37 @@ class Clustered(Scheme):
 class _Block(Scheme):
     _defines_bca = False
 
+    @property
+    def _length(self) -> Any:
+        return next(iter(vars(self).values()))
+
     def _require_length(self, n: int) -> None:
-        if next(iter(vars(self).values())) > n:
+        if self._length is None:
+            raise ValueError(
+                f"{self!r} needs a length here, where there are no data to choose one from. A "
+                "result's `block_length` is the one that `bootstrap` chose."
+            )
+        if self._length > n:
             raise ValueError(f"{self!r} is longer than the series of {n} rows. Use shorter blocks.")
 
 
 @dataclass(frozen=True, repr=False)
 class MovingBlock(_Block):
-    """Join blocks of ``length`` consecutive rows (Künsch 1989). The ends are drawn less often."""
+    """Join blocks of ``length`` consecutive rows (Künsch 1989). The ends are drawn less often.
 
-    length: int
+    With no length, one is chosen from the data, as for the other block schemes.
+    """
+
+    length: int | None = None
 
     _wraps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "length", whole_number(self.length, "length", 1))
+        if self.length is not None:
+            object.__setattr__(self, "length", whole_number(self.length, "length", 1))
 
     def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
-        return Blocks(backend, n, key, stream, int(self.length), self._wraps, is_random=False)
+        return Blocks(backend, n, key, stream, self._length, self._wraps, is_random=False)
 
 
 class CircularBlock(MovingBlock):
@@ -106,15 +122,17 @@ class CircularBlock(MovingBlock):
 class StationaryBlock(_Block):
     """Join circular blocks of geometric lengths (Politis and Romano 1994)."""
 
-    mean_length: float
+    mean_length: float | None = None
 
     def __post_init__(self) -> None:
+        if self.mean_length is None:
+            return
         object.__setattr__(self, "mean_length", plain_option(self.mean_length))
         if not (isinstance(self.mean_length, Real) and float(self.mean_length) >= 1):
             raise ValueError(f"`mean_length` must be at least 1, not {self.mean_length!r}.")
 
     def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
-        return Blocks(backend, n, key, stream, float(self.mean_length), wraps=True, is_random=True)
+        return Blocks(backend, n, key, stream, float(self._length), wraps=True, is_random=True)
 
 
 class Bayesian(Scheme):
@@ -122,6 +140,7 @@ class Bayesian(Scheme):
 
     _defines_bca = False
     _draws = DirichletWeights
+    _extra_units = 1
 
 
 class Poisson(Scheme):
@@ -140,25 +159,50 @@ class Residual(Scheme):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Wild(Scheme):
-    """For `gpuresample.stats.ols`: keep X, and give each residual a random sign.
+    """For `gpuresample.stats.ols`: keep X, and multiply each residual by a random weight.
 
     Parameters
     ----------
     groups : one label per row, or the name of a frame's column; optional
-        The rows of a cluster share their sign.
+        The rows of a cluster share their weight.
+    weights : {"rademacher", "webb"}, optional
+        Random signs, or Webb's (2023) six values. By default signs, except that the restricted
+        interval takes Webb's for five to nine clusters, whose patterns of signs are too few.
     """
 
     groups: Any = None
+    weights: str | None = None
 
     _defines_bca = False
     _keeps_rows = True
-    _draws = Signs
+
+    def __post_init__(self) -> None:
+        if self.weights is not None:
+            object.__setattr__(self, "weights", one_of(self.weights, "weights", WILD_WEIGHTS))
+
+    def __repr__(self) -> str:
+        weights = "" if self.weights is None else f", {self.weights!r}"
+        return f"Wild({None if self.groups is None else '...'}{weights})"
+
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return WildWeights(backend, n, key, stream, self.weights or "rademacher")
+
+    def _for_tests(self, n_units: int) -> "Wild":
+        """Four units or fewer keep their signs, which then show that no 95% interval exists."""
+        return replace(self, weights=self.weights or ("webb" if 5 <= n_units <= 9 else None))
 
     def _labels(self) -> dict[str, tuple[str, Any]]:
         return {} if self.groups is None else {"clusters": ("`groups`", self.groups)}
 
 
 INDEPENDENT_ROWS = Scheme()
+
+
+def with_block_length(scheme: Scheme, choose: Callable[[bool], int]) -> Scheme:
+    """Give a block scheme that has none the length ``choose(is_geometric)``."""
+    if isinstance(scheme, MovingBlock | StationaryBlock) and scheme._length is None:
+        return type(scheme)(choose(isinstance(scheme, StationaryBlock)))
+    return scheme
 
 
 def checked_scheme(scheme: Any) -> Scheme:
@@ -216,7 +260,38 @@ class Plan:
         rule = self.scheme if not self.scheme._labels() else type(self.scheme).__name__
         strata = "" if self.strata is None else f" in {self.strata.count} strata"
         rule = "independent draws" if rule is INDEPENDENT_ROWS else rule
-        return f"{rule} of {self.n_units} units{strata}"
+        weights = getattr(self.scheme, "weights", None)
+        return f"{rule} of {self.n_units} units{strata}" + f" by {weights}" * bool(weights)
+
+    @property
+    def block_length(self) -> float | None:
+        return self.scheme._length if isinstance(self.scheme, _Block) else None
+
+    @property
+    def has_geometric_blocks(self) -> bool:
+        return isinstance(self.scheme, StationaryBlock)
+
+    @property
+    def has_jackknife(self) -> bool:
+        return self.scheme._defines_bca or self.block_length is not None
+
+    @property
+    def has_independent_rows(self) -> bool:
+        return self.clusters is self.strata is None and self.block_length is None
+
+    @property
+    def n_singletons(self) -> int:
+        """The number of units that are alone in their stratum."""
+        return 0 if self.strata is None else int(np.count_nonzero(self.strata.sizes == 1))
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """The independent units, or blocks, less one for each stratum."""
+        if self.block_length is not None:
+            # Overlapping blocks of one length are worth a third more than separate ones.
+            worth = 1 if self.has_geometric_blocks else 4 / 3
+            return max(worth * (self.n / self.block_length - 1), 1)
+        return self.n_units - (1 if self.strata is None else self.strata.count)
 
     @property
     def can_be_empty(self) -> bool:

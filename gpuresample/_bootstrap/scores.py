@@ -1,6 +1,7 @@
 """Scores of a model's predictions, as statistics of ``(y_true, y_pred)``."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from .. import _metrics
@@ -28,6 +29,8 @@ class _Score(Statistic):
     def __post_init__(self) -> None:
         self.label = f"{self.name}()"
         self.advice = STRATIFY if self.name in ("roc_auc", "recall") else ""
+        is_loss = self.name in ("log_loss", "mse", "mae")
+        self.bounds = (-inf if self.name == "r2" else 0, inf if is_loss else 1)
 
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         formula, *columns = self._terms(samples, job.backend)

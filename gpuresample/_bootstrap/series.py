@@ -4,15 +4,25 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._backend import Array, choose_backend, finishes_on_cpu, host, on_host
+from .._backend import (
+    Array,
+    choose_backend,
+    finishes_on_cpu,
+    host,
+    is_out_of_memory,
+    is_usable,
+    on_host,
+)
 from .._runtime import Crew, Progress, Runner
 from .estimator import Job, Statistic
 from .samples import Sample
 from .standard_errors import ErrorSource, closed_form, nested
+
+T = TypeVar("T")
 
 # The most values that one task of a cluster returns, for each batch in it.
 _TASK_VALUES = 20_000
@@ -48,15 +58,42 @@ class Recipe:
 
 
 class Series:
-    """Each has (size, count) values: "bootstrap", "standard errors" or a stream's jackknife."""
+    """Each has a column per number: "bootstrap", "standard errors", or a stream's jackknife.
+
+    "studentized" stacks the first two, and "restricted" the radii below and above the estimate.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
-        self.job, self._n_inner = recipe.job, recipe.n_inner
+        self.job, self.statistic, self._n_inner = recipe.job, recipe.statistic, recipe.n_inner
+        self._recipe = recipe
         self._bind = partial(recipe.statistic.bind, recipe.samples, recipe.streams)
         self.estimator = self._bind(recipe.job)
+        #: On the host, one value per output.
+        self.estimate = self.job.backend.to_host(self.estimator.estimate)[:, 0]
         self.size, self._is_serial = prod(self.estimator.shape), recipe.statistic.is_callable
         #: Set while a cluster works on this run.
         self.crew: Crew | None = None
+
+    def anywhere(self, compute: Callable[["Series"], T]) -> T:
+        """Compute what an interval needs; on the CPU, if the GPU is now full or lost to a fork."""
+        backend, recipe = self.job.backend, self._recipe
+        can_move = backend is not host and not self.statistic.is_callable
+        if is_usable(backend):
+            try:
+                with backend.activate():
+                    return compute(self)
+            except Exception as error:
+                if not (can_move and is_out_of_memory(error)):
+                    raise
+        if can_move:
+            job = replace(self.job, runner=replace(self.job.runner, backend=host))
+            twin = Series(replace(recipe, job=job))
+            # It reads the caller's own arrays, which may have changed since the run.
+            if np.allclose(twin.estimate, self.estimate, 1e-9, 0, equal_nan=True):
+                return compute(twin)
+        raise RuntimeError(
+            "The GPU that holds this result's data is full or gone. Repeat the call."
+        )
 
     @cached_property
     def errors(self) -> ErrorSource:
@@ -70,7 +107,15 @@ class Series:
             return partial(estimator.jackknife, name), estimator.jackknife_batch(name)
         if name == "bootstrap":
             return estimator.replicates, estimator.batch
+        if name == "restricted":
+            return estimator.restricted_radii()
+        if name == "studentized":
+            return self._with_errors, self.errors.batch
         return self.errors.of_replicates, self.errors.batch
+
+    def _with_errors(self, start: int, stop: int) -> Array:
+        with np.errstate(all="ignore"):
+            return self.job.backend.xp.concat(self.estimator.with_errors(range(start, stop)))
 
     def fill(self, name: str | int, out: Array, first: int = 0) -> Array:
         """Write values ``first``, ``first + 1`` and so on into the columns of ``out``."""
@@ -86,14 +131,14 @@ class Series:
             runner.run(store, count, batch, label=label, serial=self._is_serial)
             return out
         for part, values in self.crew.spans(
-            partial(Series._on_host, name=name),
+            partial(Series._on_host, name=name, n_rows=out.shape[0]),
             range(first, first + count),
-            min(batch, max(1, _TASK_VALUES // self.size)),
+            min(batch, max(1, _TASK_VALUES // out.shape[0])),
             Progress(count, label, runner.progress),
         ):
             out[:, part.start - first : part.stop - first] = runner.backend.from_host(values)
         return out
 
-    def _on_host(self, start: int, stop: int, name: Any) -> np.ndarray:
+    def _on_host(self, start: int, stop: int, name: Any, n_rows: int) -> np.ndarray:
         with (backend := self.job.backend).activate():
-            return backend.to_host(self.fill(name, backend.empty((self.size, stop - start)), start))
+            return backend.to_host(self.fill(name, backend.empty((n_rows, stop - start)), start))

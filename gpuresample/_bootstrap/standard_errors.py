@@ -24,11 +24,11 @@ class ErrorSource:
 def closed_form(estimator: Estimator, job: Job) -> ErrorSource:
     def errors(start: int, stop: int) -> Array:
         with np.errstate(all="ignore"):
-            return estimator.standard_errors(range(start, stop))
+            return estimator.with_errors(range(start, stop))[1]
 
     with np.errstate(all="ignore"):
-        of_estimate = job.backend.to_host(estimator.standard_errors(None))
-    return ErrorSource(errors, max(1, estimator.batch // 4), of_estimate)
+        of_estimate = job.backend.to_host(estimator.with_errors(None)[1])
+    return ErrorSource(errors, estimator.errors_batch(), of_estimate)
 
 
 def nested(bind: Callable[[Job], Estimator], job: Job, n_inner: int) -> ErrorSource:

@@ -1,5 +1,6 @@
 """Take what the user's functions return, or raise."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, from_tensors, host, is_on_gpu
+from .._backend import Array, Backend, from_tensors, host, is_on_gpu, is_out_of_memory
 from .._inputs.arrays import as_float64, real_array
 from .estimator import Estimator, Job
 
@@ -24,7 +25,7 @@ def explaining_device(source: str, backend: Backend) -> Iterator[None]:
             f"{source} got CuPy arrays, since the data lie on a GPU or the call's `device` names "
             'one. If it works only on NumPy arrays, pass `device="cpu"`.'
         )
-        if type(error) is TypeError:
+        if type(error) is TypeError and re.search("cupy|NumPy array|ndarray", str(error)):
             raise TypeError(f"{advice} It raised: {error}") from error
         error.add_note(advice)
         raise
@@ -52,7 +53,7 @@ def forgiving(
     try:
         return compute(start, stop)
     except Exception as error:
-        if not job.omits_errors or isinstance(error, MemoryError):
+        if not job.omits_errors or is_out_of_memory(error):
             raise
     if stop - start == 1:
         return job.backend.zeros((prod(estimator.shape), 1)) + np.nan

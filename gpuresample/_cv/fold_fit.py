@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
-from .._backend import home_of, is_on_gpu, on_host, use_device
+from .._backend import home_of, is_on_gpu, is_out_of_memory, on_host, use_device
 from .scoring import Scorer
 
 
@@ -54,8 +54,8 @@ def guarded_score(
 ) -> Any:
     try:
         return _score(scorer, estimator, X, y, params)
-    except Exception:
-        if error_score == "raise":
+    except Exception as error:
+        if error_score == "raise" or is_out_of_memory(error):
             raise
         message = f"Scoring failed, so this split scores {error_score}.\n{traceback.format_exc()}"
         warn(message)
@@ -137,7 +137,8 @@ class FoldJob:
                     **rows_of(self.fit_params, train, self.n),
                 )
             except Exception as error:
-                if self.error_score == "raise":
+                # A lack of memory says nothing of the candidate, and must not pick the winner.
+                if self.error_score == "raise" or is_out_of_memory(error):
                     raise
                 outcome.failure = f"{type(error).__name__}: {error}"
                 return outcome

@@ -11,7 +11,7 @@ from .evaluate import evaluate
 from .held_out import HeldOut
 from .planning import make_plan
 from .refit import refit_predictions
-from .task import Options, Task, like_input
+from .task import Options, Task, like_input, with_host_options
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
 
@@ -59,6 +59,7 @@ def cross_val_score(
     """
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError("`scoring` must be one name or scorer. `GridSearchCV` takes several.")
+    estimator = with_host_options(estimator)
     options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
     scorers = {"score": check_scoring(estimator, scoring)}
     task = Task(estimator, X, y, cv, groups, params or {}, scorers, options)
@@ -103,6 +104,7 @@ def cross_val_predict(
     array([2.25, 1.97, 3.25, 3.21, 5.04])
     """
     method = one_of(method, "method", _METHODS)
+    estimator = with_host_options(estimator)
     options = Options(device, n_jobs, progress, verbose, pre_dispatch)
     task = Task(estimator, X, y, cv, groups, params or {}, {}, options)
     order = np.argsort(task.folds.test_rows, kind="stable")

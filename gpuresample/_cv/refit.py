@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
 from math import prod
 from typing import Any
@@ -56,16 +57,17 @@ class _Share:
 def data_for(task: Task, estimators: list[Any], *, is_shown: bool = False) -> Any:
     """Return X where the estimators want it: gpuresample's own take it on their device.
 
-    If it ``is_shown`` to the user's own scorer, as a nested search's may be, it keeps its type.
+    If it ``is_shown`` to the user's own scorer, it keeps its type.
     """
     if not all(map(takes_device_arrays, estimators)):
         return indexable(on_host(task.X))[0]
-    is_shown |= any(hasattr(estimator, "scoring") for estimator in estimators)
     is_plain = is_on_gpu(task.X) or (type(task.X) is np.ndarray and task.X.dtype.kind in "biuf")
-    if is_plain and not is_shown:
-        device = task.options.device or estimators[0].device
-        return move(task.X, choose_backend(device, task.home, 0, 0))
-    return indexable(task.X)[0]
+    if not is_plain or is_shown:
+        return indexable(task.X)[0]
+    backend = choose_backend(task.options.device or estimators[0].device, task.home, 0, 0)
+    # A nested search may have such a scorer, and uploads its own rows.
+    is_nested = any(hasattr(estimator, "scoring") for estimator in estimators)
+    return task.X if is_nested and backend is not host else move(task.X, backend)
 
 
 def _suits_threads(task: Task, work: list[tuple[Any, dict[str, Scorer]]]) -> bool:
@@ -96,13 +98,14 @@ def _outcomes(
         if is_remote
         else data_for(task, estimators, is_shown=is_shown)
     )
-    y = like_input(task.y, home_of([X])) if is_shown else task.y
+    beside_x = partial(like_input, home=home_of([X] if is_shown else []))
+    y = beside_x(task.y)
     job = FoldJob(
         X,
         y if is_on_gpu(y) else indexable(y)[0],
         task.n,
         task.fit_params,
-        task.score_params,
+        {name: {k: beside_x(v) for k, v in own.items()} for name, own in task.score_params.items()},
         options.error_score,
         options.train_scores,
         worker_device(options.device, task.home) if is_remote else options.device,

@@ -21,7 +21,7 @@ from .final_fit import fit_to_all_rows
 from .results import flexibilities, results_table, simplest_within_one_error
 from .score_sheet import ScoreSheet
 from .scoring import Scorer, named_scorings
-from .task import Options, Task, like_input, takes_device_arrays
+from .task import Options, Task, like_input, takes_device_arrays, with_host_options
 
 
 def _for_any_device(name: str) -> Any:
@@ -157,7 +157,8 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         candidates = list(model_selection.ParameterGrid(plain_option(self.param_grid)))
         if not candidates:
             raise ValueError("`param_grid` has no candidates.")
-        estimators = [clone(self.estimator).set_params(**clone(p, safe=False)) for p in candidates]
+        base = with_host_options(self.estimator)
+        estimators = [clone(base).set_params(**clone(p, safe=False)) for p in candidates]
 
         sheet, plan = evaluate(task, estimators, scorings, pool=True)
         if callable(self.scoring) and "score" not in sheet.test:  # it returned a dict of scores

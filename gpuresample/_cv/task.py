@@ -1,12 +1,13 @@
 """One call's data, folds and options, checked."""
 
+import sys
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
@@ -24,6 +25,15 @@ def like_input(result: Any, home: Backend) -> Any:
 
 def takes_device_arrays(estimator: Any) -> bool:
     return getattr(estimator, "_takes_device_arrays", False)
+
+
+def with_host_options(estimator: Any) -> Any:
+    """Return a copy of an estimator whose parameters lie on the host, if any of its own do not."""
+    is_usable = hasattr(estimator, "get_params") and not isinstance(estimator, type)
+    if "cupy" not in sys.modules or not is_usable:  # which spares small jobs the search
+        return estimator
+    moved = {name: plain_option(x) for name, x in estimator.get_params().items() if is_on_gpu(x)}
+    return clone(estimator).set_params(**moved) if moved else estimator
 
 
 @dataclass
@@ -55,6 +65,7 @@ class Task:
             raise TypeError(
                 f"`estimator` must be an instance with a `fit` method, not {estimator!r}."
             )
+        options.error_score = plain_option(options.error_score)
         if options.error_score != "raise" and isinstance(options.error_score, str | None):
             raise ValueError(
                 f'`error_score` must be "raise" or a number, not {options.error_score!r}.'

@@ -1,6 +1,7 @@
 """Draws that give each unit a random weight, and no list of units."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from .base import SPAN, Draws
 from .philox import draw_tile
 from .resampler import TILE, Resampler
 
+WILD_WEIGHTS = {
+    "rademacher": np.array([-1.0, 1.0]),
+    "webb": np.outer([-1, 1], np.sqrt([0.5, 1, 1.5])).ravel(),
+}
 _RESOLUTION = 1 << 31
 # The 32-bit words from which a Poisson(1) count exceeds 0, 1, 2 and so on.
 _POISSON_STEPS = np.cumsum([2**32 / math.e / math.factorial(k) for k in range(12)]).astype(np.int64)
@@ -87,11 +92,16 @@ class DirichletWeights(Draws):
         return values
 
 
-class Signs(Draws):
-    """Rademacher's weights: -1 or 1."""
+@dataclass(frozen=True)
+class WildWeights(Draws):
+    """Equally likely values with mean 0 and variance 1."""
+
+    #: A key of `WILD_WEIGHTS`.
+    kind: str
 
     has_indices = False
 
     def weights(self, replicates: Array) -> Array:
-        coins = Resampler(self.backend, 2, self.key, self.stream)
-        return coins.gather(self.backend.from_host(np.array([-1.0, 1.0])), replicates, self.n)
+        values = WILD_WEIGHTS[self.kind]
+        dice = Resampler(self.backend, len(values), self.key, self.stream)
+        return dice.gather(self.backend.from_host(values), replicates, self.n)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from .._backend import Backend, Rows
+from .._backend import Backend, Rows, is_out_of_memory
 from .._runtime import Runner
 
 # Partial results of one pass. Their number fixes the order of a sum, so it is not the threads'.
@@ -26,8 +26,8 @@ def _shrinking(compute: Callable[[Rows], Any], merge: Callable[[Any, Any], Any],
     """Return a block's value, from its halves if it runs out of memory."""
     try:
         return compute(rows)
-    except MemoryError:
-        if len(rows) == 1:
+    except Exception as error:
+        if len(rows) == 1 or not is_out_of_memory(error):
             raise
     halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
     return merge(*(_shrinking(compute, merge, half) for half in halves))

@@ -9,7 +9,7 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._backend import Backend
+from .._backend import Backend, is_out_of_memory
 from .progress import Progress
 from .threads import serial_blas, thread_count
 
@@ -114,8 +114,8 @@ class Runner:
                     queued.popleft()()
                 try:
                     work(span.start, span.stop)
-                except MemoryError:
-                    if len(span) == 1:
+                except Exception as error:
+                    if len(span) == 1 or not is_out_of_memory(error):
                         raise
                     batches.retry_in_halves(span)
                 else:

@@ -135,6 +135,7 @@ OPTIONS = {
     "grid": lambda a: gr.GridSearchCV(Ridge(), {"alpha": a([1.0, 1e4])}).fit(X, Y).predict(X),
     "grid of lists": lambda a: gr.GridSearchCV(Ridge(), [{"alpha": [a(9.0)]}]).fit(X, Y).predict(X),
     "cv": lambda a: gr.cross_val_score(Ridge(), X, Y, cv=a(3)),
+    "an estimator's": lambda a: gr.cross_val_score(Ridge(a(9.0)), X, Y, error_score=a(0.0)),
     "counts": lambda a: replicates("mean", n_resamples=a(30), batch=a(7), rng=a(5)).bias,
     "level": lambda a: replicates("mean").interval(a(0.5)).low,
     "null": lambda a: replicates("mean", (X,)).pvalue([a(20), a(25), a(30)]),

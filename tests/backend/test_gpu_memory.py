@@ -41,6 +41,12 @@ JOBS = CALLS | {
     "logistic": lambda X, y: boot((X, y > 0), "logistic", method="basic"),
     "polynomials": lambda X, y: gr.loocv(X, y, degree=3).mse,
     "logistic search": logistic_search,
+    "nested search": lambda X, y: gr.cross_val_score(
+        gr.GridSearchCV(gr.RandomForestRegressor(1, random_state=0), {"max_depth": [2]}, cv=2),
+        X,
+        y,
+        cv=2,
+    ),
     "predict": lambda X, y: forest(X, y).predict(X),
     "apply": lambda X, y: forest(X, y).apply(X),
     "oob_curve": lambda X, y: gr.oob_curve(forest(X, y), X, y).error,
@@ -100,6 +106,44 @@ def test_auto_finishes_with_twice_the_input(cuda, eager_auto, name, lies_on):
 def test_a_named_gpu_is_not_swapped_for_the_cpu(cuda):
     with only_free(INPUT_BYTES // 2), pytest.raises(MemoryError, match='device="auto"'):
         gr.loocv(X, Y, device="cuda")
+
+
+def test_a_fold_that_runs_out_of_memory_does_not_merely_lose(cuda):
+    search = gr.GridSearchCV(gr.RandomForestRegressor(3), {"max_depth": [1, None]}, device="cuda")
+    with only_free(3 * INPUT_BYTES), pytest.raises(MemoryError):
+        search.fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        cupy.cuda.runtime.CUDARuntimeError(2),
+        RuntimeError("CUDA out of memory. Tried to allocate 2.00 MiB"),
+        RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"),
+    ],
+)
+def test_other_words_for_a_full_gpu(cuda, eager_auto, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(cuda, "from_host", fail)
+    assert gr.loocv(X, Y).device == "cpu"
+    monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", fail)
+    assert (cuda.free_memory(), gr.loocv(X, Y).device) == (0, "cpu")
+
+
+def test_a_later_interval_is_computed_on_the_cpu_if_the_gpu_has_filled(cuda):
+    def run(data, device):
+        return gr.bootstrap((data,), "mean", n_resamples=30, method="basic", rng=0, device=device)
+
+    table = X.copy()
+    result, expected, stale = run(X, "cuda"), run(X, "cpu"), run(table, "cuda")
+    table += 1
+    with only_free(1):
+        for options in ({"method": "BCa"}, {"simultaneous": True}):
+            assert_allclose(result.interval(**options), expected.interval(**options))
+        with pytest.raises(RuntimeError, match="Repeat the call"):
+            stale.interval(method="BCa")
 
 
 def test_a_second_try_uses_nothing_up(cuda, eager_auto, monkeypatch):

@@ -30,6 +30,7 @@ def run_every_feature():
         gr.bootstrap(x, statistic, n_resamples=20, scheme=gr.schemes.MovingBlock(3))
     gr.bootstrap((x > 0, x[::-1]), "roc_auc", n_resamples=20, scheme=gr.schemes.Stratified(x > 0))
     gr.bootstrap(x, "mean", n_resamples=20, scheme=gr.schemes.Poisson())
+    gr.bootstrap((x, x**2), "ols", n_resamples=20, scheme=gr.schemes.Wild())
     gr.cross_val_score(KNeighborsRegressor(), x[:, None], x)
     long = np.linspace(0, 1, 2000)
     gr.bootstrap(long, "var", n_resamples=2, method="basic")

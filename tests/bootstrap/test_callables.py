@@ -67,7 +67,9 @@ def test_scipy_agrees_given_the_same_replicates(device, name):
     result = gr.bootstrap(
         data, statistic, n_resamples=150, batch=64, rng=0, device=device, **options
     )
-    own = stats.bootstrap(data, statistic, n_resamples=150, random_state=0, method="basic", **options)
+    own = stats.bootstrap(
+        data, statistic, n_resamples=150, random_state=0, method="basic", **options
+    )
     assert result.bootstrap_distribution.shape == own.bootstrap_distribution.shape
     assert_allclose(result.standard_error, own.standard_error, rtol=0.5)
     for method in ("BCa", "percentile", "basic"):
@@ -94,7 +96,7 @@ def test_a_difference_of_callables_equals_the_builtin(device):
         gr.bootstrap((X, Z), gr.stats.difference(s), n_resamples=200, rng=0, device=device)
         for s in (mean, "mean")
     ]
-    assert_allclose(*(result.confidence_interval for result in results), 1e-10)
+    assert_allclose(*(result.interval(method="expanded percentile") for result in results), 1e-10)
 
 
 def test_a_long_jackknife_deletes_groups(device):
@@ -174,7 +176,7 @@ def test_the_callers_data_and_the_result_are_independent():
     results = [gr.bootstrap(x, s, n_resamples=200, method="basic", rng=0) for s in (vandal, "mean")]
     assert_array_equal(x, X)
     x[:] = 1
-    expected = gr.bootstrap(X, "mean", n_resamples=200, rng=0).confidence_interval
+    expected = gr.bootstrap(X, "mean", n_resamples=200, rng=0).interval(method="bca")
     for result in results:
         assert_allclose(result.interval(method="bca"), expected)
 

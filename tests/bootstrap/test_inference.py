@@ -25,9 +25,9 @@ def test_a_studentized_mean_equals_the_textbook(device):
     assert_allclose(result.confidence_interval, expected)
     assert_allclose(pickle.loads(pickle.dumps(result)).interval(), expected)
     with pytest.raises(ValueError, match="only another studentized"):
-        studentized(Y, "mean", bootstrap_result=gr.bootstrap(Y, "mean"))
+        studentized(Y, "median", bootstrap_result=gr.bootstrap(Y, "median"))
     with pytest.raises(ValueError, match="to `bootstrap` itself"):
-        gr.bootstrap(Y, "mean").interval(method="studentized")
+        gr.bootstrap(Y, "median").interval(method="studentized")
 
 
 @pytest.mark.parametrize("scheme", [None, Clustered(np.arange(3000) ** 2 % 1009)], ids=repr)
@@ -68,7 +68,19 @@ def test_nested_errors_are_near_the_closed_form():
 
 
 @pytest.mark.parametrize("alternative", ["two-sided", "less", "greater"])
-@pytest.mark.parametrize("method", ["BCa", "percentile", "basic", "normal", "studentized"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "BCa",
+        "percentile",
+        "basic",
+        "normal",
+        "studentized",
+        "expanded BCa",
+        "expanded percentile",
+        "symmetric",
+    ],
+)
 def test_a_pvalue_inverts_its_interval(device, method, alternative):
     options = {"method": method, "alternative": alternative, "confidence_level": 0.9}
     result = gr.bootstrap((X[:20] ** 2,), "mean", n_resamples=1999, rng=0, device=device, **options)
@@ -97,7 +109,7 @@ def test_the_maximum_statistic_equals_a_naive_one(device):
 def test_an_outlying_column_does_not_widen_the_others_without_limit():
     table = np.random.default_rng(0).normal(size=(N, 20))
     table[0, 0] = 1e9
-    low, high = gr.bootstrap((table,), "mean", rng=0).interval(simultaneous=True)
+    low, high = gr.bootstrap((table,), "mean", method="BCa", rng=0).interval(simultaneous=True)
     assert ((high - low) / 2 / stats.sem(table)).max() < 4
 
 

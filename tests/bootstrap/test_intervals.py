@@ -133,7 +133,8 @@ def middle(x, axis):
 )
 @pytest.mark.filterwarnings("ignore:The interval has zero width")
 def test_statistics_with_many_ties(device, data, statistic):
-    result = gr.bootstrap(np.array(data, float), statistic, n_resamples=2000, rng=0, device=device)
+    options = {"n_resamples": 2000, "method": "BCa", "rng": 0, "device": device}
+    result = gr.bootstrap(np.array(data, float), statistic, **options)
     low, high = result.confidence_interval
     assert result.method == "BCa"
     assert 1 <= low <= result.statistic <= high <= 10
@@ -142,7 +143,7 @@ def test_statistics_with_many_ties(device, data, statistic):
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (0.1, 0), (0.3, -0.021), (0.7, 1000.1)])
 def test_rounding_does_not_break_ties(device, scale, offset):
     x = scale * np.repeat([1, 0], [7, 93]) + offset
-    result = gr.bootstrap(x, "mean", rng=0, device=device)
+    result = gr.bootstrap(x, "mean", method="BCa", rng=0, device=device)
     assert_allclose(
         (np.array(result.confidence_interval) - offset) / scale, [0.03, 0.13], atol=1e-9
     )
@@ -174,8 +175,8 @@ def test_bca_gives_way_when_the_jackknife_is_undefined(device):
     data = (X, np.repeat([1.0, 0.0], [1, 39]))
     with pytest.warns(DegenerateDataWarning, match="BCa is undefined"):
         result = gr.bootstrap(data, "ratio", n_resamples=500, rng=0, device=device)
-    assert result.method == "percentile"
-    assert result.confidence_interval == result.interval(method="percentile")
+    assert result.method == "expanded percentile"
+    assert result.confidence_interval == result.interval(method="expanded percentile")
 
 
 def test_a_statistic_that_is_never_defined(device):
@@ -246,7 +247,11 @@ def test_frames_and_reprs_carry_column_names():
     table = dataset("ISLR", "Auto")[["mpg", "weight"]]
     result = gr.bootstrap(table, "mean", rng=0)
     assert_allclose(result.to_frame().loc["weight", "statistic"], table.weight.mean())
-    assert repr(result).splitlines()[0].endswith("95% BCa interval from 9,999 resamples on cpu")
+    assert (
+        repr(result)
+        .splitlines()[0]
+        .endswith("95% expanded BCa interval from 9,999 resamples on cpu")
+    )
     assert repr(result).splitlines()[2].split()[:2] == ["mpg", "23.4459"]
     wide = gr.bootstrap((np.random.default_rng(0).random((9, 6, 5)),), "mean", n_resamples=99)
     assert wide.to_frame().loc[(3, 2), "low"] == wide.confidence_interval.low[3, 2]

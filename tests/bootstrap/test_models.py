@@ -72,13 +72,13 @@ def test_logistic_errors_equal_statsmodels(device):
         assert_allclose(found[:, b], fit.bse, 1e-6)
 
 
-def test_a_singular_resample_is_undefined(device):
+def test_a_singular_resample_loses_only_what_it_leaves_open(device):
     design = np.c_[X, np.arange(N) == 7]
     with pytest.warns(DegenerateDataWarning, match="undefined") as caught:
         result = gr.bootstrap((design, Y), "ols", n_resamples=20, rng=0, device=device)
     assert "rare dummy" in str(caught[0].message)
     lacks_row = gr.resample_weights(N, 20, rng=0)[:, 7] == 0
-    assert_array_equal(np.isnan(result.bootstrap_distribution), [lacks_row] * 4)
+    assert_array_equal(np.isnan(result.bootstrap_distribution), np.outer([0, 0, 0, 1], lacks_row))
 
 
 @pytest.mark.parametrize("name", ["ols", "logistic"])
@@ -130,9 +130,9 @@ def test_auc_with_one_positive(device):
     assert "Stratified" in str(caught[0].message)
     assert "percentile" in str(caught[1].message)
     assert result.n_undefined / 3000 == pytest.approx(0.358, abs=0.03)
-    assert result.method == "percentile"
+    assert result.method == "expanded percentile"
     result = gr.bootstrap((truth, scores), "roc_auc", n_resamples=99, scheme=Stratified(truth))
-    assert (result.n_undefined, result.method) == (0, "BCa")
+    assert (result.n_undefined, result.method) == (0, "expanded BCa")
     with pytest.warns(DegenerateDataWarning, match="zero width"):
         perfect = gr.bootstrap((scores > 9, scores), "roc_auc", n_resamples=99, rng=0)
     assert perfect.confidence_interval == (1, 1)

@@ -36,7 +36,7 @@ def test_by_equals_separate_arms(device, library):
     assert "'treated' against 'control'" in repr(result)
     whole = gr.stats.difference(lambda t: t["top"].sum() / t["bottom"].sum(), relative=True)
     result = run(table, whole, by="arm", scheme=Clustered("user"))
-    assert_allclose(result.confidence_interval, expected.confidence_interval)
+    assert_allclose(result.confidence_interval, expected.interval(method=result.method))
 
 
 def test_a_categorical_chooses_the_baseline():

@@ -111,7 +111,7 @@ def test_bayesian_replicates_equal_weighted_ones(device, name):
     }.get(name, lambda w: oracle(*data, sample_weight=w))
     expected = list(map(weighted, gr.resample_weights(N, 5, rng=0, scheme=Bayesian())))
     assert_allclose(result.bootstrap_distribution.T, expected, 1e-6, 1e-7)
-    assert result.method == "percentile"
+    assert result.method == ("binomial" if name == "median" else "expanded percentile")
 
 
 @given(
@@ -207,8 +207,9 @@ def test_variance_survives_offsets_and_outliers(device, scheme, offset, outlier)
 
 @pytest.mark.parametrize("statistic", ["mean", "sum", "median", gr.stats.rows(len)], ids=str)
 def test_empty_poisson_replicates_are_undefined(statistic):
+    options = {"n_resamples": 999, "rng": 0, "scheme": Poisson(), "method": "percentile"}
     with pytest.warns(stats.DegenerateDataWarning, match="undefined"):
-        result = gr.bootstrap([1.0, 2.0], statistic, n_resamples=999, rng=0, scheme=Poisson())
+        result = gr.bootstrap([1.0, 2.0], statistic, **options)
     is_empty = gr.resample_weights(2, 999, rng=0, scheme=Poisson()).sum(axis=1) == 0
     assert_array_equal(np.isnan(result.bootstrap_distribution), is_empty)
     assert result.n_undefined / 999 == pytest.approx(0.135, abs=0.03)

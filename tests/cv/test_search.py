@@ -102,6 +102,7 @@ class Subclass(Ridge):
         (SGDRegressor(random_state=0), (X.tolist(), Y), {"cv": SPLITTERS["validation set"]}, "SGD"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")  # scikit-learn before 1.8
 def test_anything_else_is_refitted_with_scikit_learns_result(
     device, estimator, data, options, reason
 ):

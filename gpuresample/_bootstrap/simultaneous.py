@@ -1,0 +1,75 @@
+"""Intervals and p-values that hold for all outputs at once."""
+
+import threading
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from .._backend import Array
+from .._runtime import Runner
+from .distribution import Distribution, in_blocks
+from .evidence import LEAST_ERROR, Evidence
+from .inference import ratio
+from .rules import IntervalRule
+
+
+class MaximumStatistic:
+    """The distribution of the largest standardised replicate (Westfall and Young 1993)."""
+
+    def __init__(
+        self, replicates: Array, evidence: Evidence, rule: IntervalRule, runner: Runner
+    ) -> None:
+        backend, xp = runner.backend, runner.backend.xp
+        self._estimate, self._alternative = evidence.estimate, rule.alternative
+        self._unit, lock = np.empty(len(evidence.estimate)), threading.Lock()
+        # Replicates that are not studentized need the widening that a single interval gets.
+        is_widened = evidence.errors is None and rule.is_calibrated
+        self._widening = evidence.widening_for(rule) if is_widened else None
+        maxima = backend.zeros(replicates.shape[1]) - np.inf
+        if evidence.errors is not None:
+            evidence.standard_errors()
+
+        def block(outputs: slice) -> None:
+            unit = deviation = Distribution(replicates[outputs, :], backend).mean_and_deviation()[1]
+            if evidence.errors is None:
+                pivots = evidence.scaled(replicates, outputs, backend.from_host(unit), backend)
+            else:
+                pivots, unit = evidence.pivots(replicates, outputs, unit, backend, LEAST_ERROR)
+            # An output that diverges says nothing about the others.
+            diverges = np.isinf(deviation)
+            self._unit[outputs] = np.where(diverges, np.inf, unit)[:, 0]
+            is_left_out = xp.isnan(pivots) | backend.from_host(diverges)
+            largest = xp.max(xp.where(is_left_out, -np.inf, self._signed(pivots)), axis=0)
+            with lock:
+                maxima[...] = xp.maximum(maxima, largest)
+
+        in_blocks(block, replicates, runner)
+        self._maxima = np.sort(backend.to_host(maxima))
+        self._maxima = self._maxima[self._maxima > -np.inf]
+        if not len(self._maxima):
+            raise ValueError("No replicate is defined, so there is no simultaneous inference.")
+
+    def _signed(self, pivots: Array) -> Array:
+        if self._alternative == "two-sided":
+            return abs(pivots)
+        return pivots if self._alternative == "greater" else -pivots
+
+    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        critical = self._maxima[min(int(level * (len(self._maxima) + 1)), len(self._maxima) - 1)]
+        if self._widening is not None:
+            critical = -self._widening.scores(ndtr(-critical))[:, 0]
+        with np.errstate(invalid="ignore"):
+            margin = np.where(self._unit == 0, 0.0, critical * self._unit)
+        return (
+            self._estimate - np.where(self._alternative == "less", np.inf, margin),
+            self._estimate + np.where(self._alternative == "greater", np.inf, margin),
+        )
+
+    def pvalues(self, null: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            observed = self._signed(ratio(self._estimate - null, self._unit))
+        if self._widening is not None:
+            observed = -ndtri(self._widening.levels(-observed[:, None]))[:, 0]
+        count = len(self._maxima)
+        beyond = count - np.searchsorted(self._maxima, observed)
+        return np.where(np.isnan(observed), np.nan, (beyond + 1) / (count + 1))

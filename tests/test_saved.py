@@ -1,0 +1,36 @@
+"""What the first release pickled still opens, and gives the values that it gave then."""
+
+import pickle
+
+import pytest
+from numpy.testing import assert_allclose
+
+import gpuresample as gr
+
+from .saved.make import OBJECTS, PATH, X, Y
+
+# The stored search holds scikit-learn's own estimator, which warns under any other version.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+@pytest.mark.parametrize("name", [*OBJECTS, "file"])
+def test_it_gives_its_old_values(name):
+    made, values = pickle.loads(PATH.read_bytes())
+    if name == "file":
+        name = "weighted forest"
+        made[name] = gr.load(PATH.with_name("version-1-weighted.forest"))
+    for one in (made[name], pickle.loads(pickle.dumps(made[name]))):
+        assert repr(one)
+        for found, expected in zip(OBJECTS[name][1](one), values[name], strict=True):
+            assert_allclose(found, expected, 1e-9, 1e-12)
+
+
+def test_an_old_run_can_be_continued():
+    made, _ = pickle.loads(PATH.read_bytes())
+    more = gr.bootstrap(Y, "mean", n_resamples=40, rng=0, bootstrap_result=made["mean"])
+    assert_allclose(
+        more.confidence_interval, gr.bootstrap(Y, "mean", n_resamples=100, rng=0).interval()
+    )
+    with pytest.raises(ValueError, match="n_resamples=0"):
+        made["mean"].interval(method="expanded BCa")
+    assert made["wild"].pvalue().shape == (1 + X.shape[1],)
