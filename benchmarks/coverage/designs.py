@@ -111,20 +111,27 @@ def clustered_mean(sizes, rng):
     return Trial(x, "mean", 0, reference, {"scheme": schemes.Clustered(groups)})
 
 
+def clustered_quantile(count, spread, q, rng):
+    groups = np.repeat(np.arange(count), 40)
+    x = rng.normal(0, spread, count)[groups] + rng.normal(size=len(groups))
+    truth, options = np.hypot(spread, 1) * stats.norm.ppf(q), {"scheme": schemes.Clustered(groups)}
+    return Trial(x, gr.stats.quantile(q), truth, standard.woodruff(x, groups, q), options)
+
+
 def stratified_mean(rng):
     table = np.linspace(-5, 5, 30)[:, None] + rng.normal(size=(30, 2))
     scheme = schemes.Stratified(np.arange(60) // 2)
     return Trial(table.ravel(), "mean", 0, standard.survey(table), {"scheme": scheme})
 
 
-def series(rho, scheme, rng):
-    x = signal.lfilter([1], [1, -rho], rng.normal(size=300))[100:]
+def series(rho, scheme, rng, noise=0):
+    x = signal.lfilter([1], [1, -rho], rng.normal(size=300))[100:] + rng.normal(0, noise, 200)
     return Trial(x, "mean", 0, standard.cosine_har(x), {"scheme": scheme})
 
 
-def residuals(rng):
+def residuals(scheme, rng):
     data = rng.normal(size=(40, 10)), rng.normal(size=40)
-    return Trial(data, "ols", 0, standard.classical(*data), {"scheme": schemes.Residual()})
+    return Trial(data, "ols", 0, standard.classical(*data), {"scheme": scheme})
 
 
 def skewed_design(scheme, is_heteroscedastic, rng):
@@ -178,6 +185,7 @@ DESIGNS = {
         "t", 93, mean, normal(10), scheme=schemes.Poisson()
     ),
     "proportion of 0.05, n = 100": _design("Wilson", 93, proportion, 100, 0.05),
+    "proportion of 0.95, n = 30": _design("Wilson", 93, proportion, 30, 0.95),
     "proportion of 0.3, n = 30": _design("Wilson", 93, proportion, 30, 0.3),
     "ratio, 30 log-normal denominators": _design("delta method", 90, ratio),
     "correlation of 0.6, n = 15": _design("Fisher's z", 93, correlation),
@@ -196,6 +204,7 @@ DESIGNS = {
     "difference, normal, 10 and 100, unequal spread": _design(
         "Welch", 93, difference, *_UNEQUAL_ARMS
     ),
+    "the same, 3 and 100": _design("Welch", 92, difference, normal(3, 5), normal(100)),
     "difference, log-normal, 20 and 200": _design(
         "Welch", 88, difference, lognormal(20), lognormal(200)
     ),
@@ -204,6 +213,10 @@ DESIGNS = {
     "mean, 6 clusters": _design("t", 93, clustered_mean, [20] * 6),
     "mean, 20 clusters of 1 to 100 rows": _design(
         "t", 90, clustered_mean, np.geomspace(1, 100, 20).astype(int)
+    ),
+    "90th percentile, 30 clusters of 40": _design("Woodruff", 92, clustered_quantile, 30, 1, 0.9),
+    "95th percentile, 10 tight clusters of 40": _design(
+        "Woodruff", 93, clustered_quantile, 10, 3, 0.95
     ),
     "mean, 30 strata of 2": _design("survey t", 93, stratified_mean),
     "mean, AR(0.5), n = 200, `StationaryBlock()`": _design(
@@ -215,7 +228,11 @@ DESIGNS = {
     "mean, AR(0.9), n = 200, `MovingBlock()`": _design(
         _HAR, 88, series, 0.9, schemes.MovingBlock()
     ),
-    "slope, `Residual()`, n = 40, p = 10": _design("t", 93, residuals),
+    "the same, with as much white noise": _design(
+        _HAR, 86, series, 0.9, schemes.MovingBlock(), noise=2.3
+    ),
+    "slope, `Residual()`, n = 40, p = 10": _design("t", 93, residuals, schemes.Residual()),
+    "the same, `Bayesian()`": _design("t", 93, residuals, schemes.Bayesian()),
     "slope, `Wild()`, n = 50, strong heteroscedasticity": _design(
         "HC3", 86, skewed_design, schemes.Wild(), True
     ),

@@ -62,6 +62,12 @@ def order_statistics(x, q):
     return np.r_[-np.inf, np.sort(x), np.inf][ranks]
 
 
+def woodruff(x, groups, q):
+    """Invert the cluster-robust interval of the share below the estimate."""
+    shares = ratio(np.bincount(groups, x <= np.quantile(x, q)), np.bincount(groups))
+    return np.quantile(x, shares.clip(0, 1))
+
+
 def cosine_har(x):
     """The equal-weighted cosine estimator of Lazarus, Lewis, Stock and Watson (2018)."""
     n = len(x)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from .base import Array, Backend, Tuning
+from .cpu_builds import compiled
+from .host_memory import available_bytes
 from .kernel import Kernel
 from .radix import SHORTEST, radix_sort
 
@@ -77,9 +79,7 @@ class CpuBackend(Backend):
         return np.linalg.qr(matrix, mode="r")
 
     def free_memory(self, wanted: int = 0) -> int:
-        import psutil
-
-        return psutil.virtual_memory().available
+        return available_bytes()
 
     def activate(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -88,9 +88,8 @@ class CpuBackend(Backend):
         return lambda: None
 
     def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None:
-        from .cpu_compiler import compiled
-
         # Vector stores that straddle cache lines cost double.
         padded = np.empty(kernel.scratch_size + _CACHE_LINE, kernel.scratch_dtype)
         scratch = padded[-padded.ctypes.data % _CACHE_LINE // padded.itemsize :]
-        compiled(kernel, arguments)(n_items, scratch[: kernel.scratch_size], *arguments)
+        scratch = scratch[: kernel.scratch_size]
+        compiled(kernel, scratch, arguments)(n_items, scratch, *arguments)

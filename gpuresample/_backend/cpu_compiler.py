@@ -4,8 +4,7 @@ import hashlib
 import inspect
 import math
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -13,9 +12,10 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.cpython.unsafe import numbers
 
+from .cpu_cache import keep_on_disk
 from .kernel import (
     Kernel,
     atomic_add,
@@ -97,38 +97,45 @@ _ported = {
     trailing_zeros: numbers.trailing_zeros,
     prefetch: _prefetch,
 }
-_built: dict[tuple[Any, ...], Callable[..., None]] = {}
-_lock = threading.Lock()
 
 
-def compiled(kernel: Kernel, arguments: Sequence[Any]) -> Callable[..., None]:
-    """Return ``run(n_items, scratch, *arguments)`` for arguments of these types."""
-    signature = tuple((a.dtype.str, a.ndim, a.ndim and a.flags.writeable) for a in arguments)
-    key = (kernel, signature)
-    if key not in _built:
-        with _lock:
-            if key not in _built:
-                _built[key] = _build(kernel, signature)
-    return _built[key]
+class _Abandoning(event.Listener):  # type: ignore[misc]
+    """Ends this thread's compile between two passes, once no one waits for it."""
+
+    def __init__(self, is_abandoned: threading.Event) -> None:
+        self._is_abandoned, self._thread = is_abandoned, threading.current_thread()
+
+    def on_start(self, _: Any) -> None:
+        if self._is_abandoned.is_set() and threading.current_thread() is self._thread:
+            raise KeyboardInterrupt  # which Numba, unlike other errors, lets through
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
-def _build(kernel: Kernel, signature: tuple[Any, ...]) -> Callable[..., None]:
+def build(
+    kernel: Kernel,
+    signature: tuple[Any, ...],
+    example: tuple[Any, ...],
+    is_abandoned: threading.Event,
+) -> Callable[..., None]:
+    """Compile a kernel for arguments like these, or load it from the disk."""
     entry = with_globals(_run_items, {"body": port(kernel.body, _ported, _inlined)})
-    # Numba names its cache files after the function, and notices edits only to this file. A name
-    # that covers all sources and types is never stale, nor written with two different contents.
+    # A name that covers all sources and types is never stale in the cache.
     identity = (signature, np.dtype(kernel.scratch_dtype).str, numba.config.BOUNDSCHECK)
     text = repr(identity) + _fingerprint(kernel.body)
     digest = hashlib.sha256(text.encode()).hexdigest()[:16]
     entry.__qualname__ = f"{kernel.body.__name__}_{digest}"
     built = numba.njit(entry, **_OPTIONS)
-    with suppress(RuntimeError):  # neither the package nor the home directory can be written to
-        built.enable_caching()
+    keep_on_disk(built)
+    with event.install_listener("numba:run_pass", _Abandoning(is_abandoned)):
+        built(*example)  # of no items, so that it only compiles
     return built
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:
     """Describe a function by the files and the constants that it and its helpers come from."""
-    files: set[str] = set()
+    files = {__file__}
     constants: dict[str, str] = {}
     pending, seen = [function], {function}
     while pending:

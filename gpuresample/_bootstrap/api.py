@@ -16,14 +16,16 @@ from .._backend import (
     from_tensors,
     library_of,
     move,
+    on_host,
     to_tensors,
     worker_device,
 )
 from .._draws.philox import key_from
-from .._inputs.arrays import real_array
+from .._inputs.frames import as_series
 from .._inputs.options import make_runner, one_of, optional_flag, positive, whole_number
 from .._runtime import Crew, has_cluster
 from .arrangement import arrange
+from .continuation import earlier_replicates, fingerprint, require_same_job
 from .estimator import Job
 from .intervals import Summary
 from .messages import degeneracy_messages, interval_messages, warn_of
@@ -102,9 +104,11 @@ def bootstrap(
         How to resample; by default, independent rows. Independent samples or arms take a tuple.
     by : one label per row, or the name of a frame's column; optional
         Splits the data into the two arms of `gpuresample.stats.difference`. The first label in
-        sorted order, or in a categorical's own, is the baseline B.
+        sorted order, or in a categorical's own, is the baseline B. Clusters with rows in both arms
+        are drawn for both together.
     nan_policy : {"raise", "omit"}
-        What a built-in does about missing values. A callable gets its NaNs.
+        "omit" leaves missing values out. Under "raise" a built-in refuses them, and a callable
+        gets them.
     on_error : {"raise", "omit"}
         "omit" counts a replicate as undefined if the callable raises an exception for it.
     tolerance : float, optional
@@ -146,7 +150,7 @@ def bootstrap(
     if rng is not None and random_state is not None:
         raise TypeError("`random_state` is another name for `rng`. Pass only one of them.")
     statistic = resolve(statistic, optional_flag(vectorized, "vectorized"))
-    omits_nan = _omits(nan_policy, "nan_policy") and not statistic.is_callable
+    omits_nan = _omits(nan_policy, "nan_policy")
     omits_errors = _omits(on_error, "on_error")
     library = library_of(data)
     arrangement = arrange(
@@ -160,11 +164,12 @@ def bootstrap(
     )
     samples, plans = arrangement.samples, arrangement.plans
     bootstrap_result = from_tensors(bootstrap_result)
-    earlier = _earlier_replicates(bootstrap_result, n_resamples)
+    earlier = earlier_replicates(bootstrap_result, n_resamples)
     done = 0 if earlier is None else earlier.shape[-1]
     most = done + n_resamples
     total = most if tolerance is None else min(most, max(done, _FIRST_ROUND))
 
+    name, of_data = _series_name(data), fingerprint(samples)
     home, key = arrangement.home, key_from(random_state if rng is None else rng)
 
     @finishes_on_cpu
@@ -177,23 +182,27 @@ def bootstrap(
         runner = make_runner(backend, n_jobs, progress)
         for_user = library if callback_backend is home else None
         job = Job(
-            runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors, for_user
+            runner,
+            callback_backend,
+            key,
+            most,
+            batch,
+            plans,
+            omits_nan,
+            omits_errors,
+            for_user,
+            arrangement.arm_plans,
         )
         recipe = Recipe(statistic, samples, arrangement.streams, job, n_inner)
 
         with backend.activate(), ExitStack() as stack:
             series = Series(recipe)
+            if paired is None:
+                series.estimator.require_unequal_lengths()
             run, shape = Run(series, home), series.estimator.shape
             if earlier is not None:
-                _require_same_statistic(
-                    bootstrap_result, run.evidence.estimate, shape, statistic.is_callable
-                )
+                require_same_job(bootstrap_result, on_host(earlier), series, of_data)
                 is_ours = isinstance(bootstrap_result, BootstrapResult)
-                if is_ours and bootstrap_result._plans != [plan.summary for plan in plans]:
-                    raise ValueError(
-                        f"`bootstrap_result` was drawn as {bootstrap_result._plans}. Pass the same "
-                        "`scheme` and `paired` again."
-                    )
                 run.resume(earlier, bootstrap_result._evidence if is_ours else None)
             rule = replace(asked, method=run.choose(None if method is None else asked.method))
             if has_cluster():
@@ -230,7 +239,8 @@ def bootstrap(
         arms=arrangement.arms,
         block_length=lengths[0] if len(lengths) == 1 or not any(lengths) else lengths,
         _labels=run.series.estimator.labels,
-        _name=_series_name(data),
+        _name=name,
+        _fingerprint=of_data,
         _plans=[plan.summary for plan in plans],
         _evidence=run.evidence,
     )
@@ -239,36 +249,8 @@ def bootstrap(
 
 def _series_name(data: Any) -> str:
     lone = data[0] if isinstance(data, tuple | list) and len(data) == 1 else data
-    return str(getattr(lone, "name", None) or "statistic")
+    return str(getattr(as_series(lone), "name", None) or "statistic")
 
 
 def _omits(policy: Any, name: str) -> bool:
     return one_of(policy, name, ("raise", "omit")) == "omit"
-
-
-def _earlier_replicates(result: Any, n_resamples: int) -> Array | None:
-    if result is None:
-        return None
-    if not hasattr(result, "bootstrap_distribution"):
-        raise TypeError(f"`bootstrap_result` must come from an earlier call, not be {result!r}.")
-    earlier = real_array(result.bootstrap_distribution, "`bootstrap_result`")
-    if earlier.ndim == 0 or earlier.shape[-1] + n_resamples < 2:
-        raise ValueError("`bootstrap_result` and `n_resamples` must make two replicates or more.")
-    return earlier
-
-
-def _require_same_statistic(
-    result: Any, estimate: np.ndarray, shape: tuple[int, ...], is_callable: bool
-) -> None:
-    same = tuple(np.shape(result.bootstrap_distribution)[:-1]) == shape
-    if same and isinstance(result, BootstrapResult):
-        table = result._table()
-        # A callable may be random, but its standard error then includes that.
-        noise = 1e-6 * np.abs(estimate) + (6 if is_callable else 1e-6) * table["standard_error"]
-        with np.errstate(invalid="ignore"):
-            same = not (np.abs(table["statistic"] - estimate) > noise).any()
-    if not same:
-        raise ValueError(
-            "`bootstrap_result` comes from other data or another statistic. Pass the same ones "
-            "again, or leave it out."
-        )

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from .._backend import on_host
 from .samples import Sample
 
 # More of the data would hardly change the choice.
@@ -28,17 +27,8 @@ def block_length(samples: list[Sample], is_geometric: bool) -> int:
 
 
 def _numeric_columns(sample: Sample) -> list[np.ndarray]:
-    values = sample.take(np.arange(min(sample.n, _MOST_ROWS)))
-    if hasattr(values, "to_native"):
-        series = values.iter_columns() if hasattr(values, "iter_columns") else [values]
-        columns = [one.to_numpy() for one in series]
-    elif hasattr(values, "toarray"):
-        columns = list(values[:, :_MOST_COLUMNS].toarray().T)
-    else:
-        columns = list(on_host(values).reshape(values.shape[0], -1).T)
-    columns = [column for column in columns if column.dtype.kind in "biuf"]
-    step = max(1, -(-len(columns) // _MOST_COLUMNS))
-    return [column.astype(float) for column in columns[::step]]
+    columns = sample.numbers(np.arange(min(sample.n, _MOST_ROWS))).T
+    return list(columns[:: max(1, -(-len(columns) // _MOST_COLUMNS))])
 
 
 def _memory(series: np.ndarray) -> float:

@@ -57,14 +57,14 @@ def var(ddof: int = 0) -> Statistic:
     """The variance of one sample, column by column, with the divisor ``n - ddof``."""
     ddof = whole_number(ddof, "ddof", 0)
     function = partial(Moments.covariance, i=0, j=0, ddof=ddof)
-    return _MomentStatistic(f"var({ddof=})", 1, Formula(function, 2, ddof), (0, inf))
+    return _MomentStatistic(f"var({ddof=})", 1, Formula(function, 2, ddof, degrees=(2,)), (0, inf))
 
 
 def std(ddof: int = 0) -> Statistic:
     """The standard deviation of one sample, column by column, with the divisor ``n - ddof``."""
     ddof = whole_number(ddof, "ddof", 0)
     return _MomentStatistic(
-        f"std({ddof=})", 1, Formula(partial(_std, ddof=ddof), 2, ddof), (0, inf)
+        f"std({ddof=})", 1, Formula(partial(_std, ddof=ddof), 2, ddof, degrees=(1,)), (0, inf)
     )
 
 
@@ -77,9 +77,9 @@ def covariance(ddof: int = 1) -> Statistic:
     """The covariance of two paired samples, with the divisor ``n - ddof`` as in `numpy.cov`."""
     ddof = whole_number(ddof, "ddof", 0)
     function = partial(Moments.covariance, i=0, j=1, ddof=ddof)
-    return _MomentStatistic(f"covariance({ddof=})", 2, Formula(function, 2, ddof))
+    return _MomentStatistic(f"covariance({ddof=})", 2, Formula(function, 2, ddof, degrees=(1, 1)))
 
 
 def correlation() -> Statistic:
     """Pearson's correlation of two paired samples; undefined where either is constant."""
-    return _MomentStatistic("correlation()", 2, Formula(_correlation, 2), (-1, 1))
+    return _MomentStatistic("correlation()", 2, Formula(_correlation, 2, degrees=(0, 0)), (-1, 1))

@@ -2,8 +2,10 @@
 
 import inspect
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, from_tensors, home_of, is_on_gpu, move
-from .._inputs.frames import labels_of, with_column
+from .._inputs.frames import labels_of
 from .estimator import Estimator, Job, Statistic
-from .samples import Reading, Sample, require_equal_lengths
+from .frame_labels import Renewal, renewal_for
+from .samples import Reading, Sample, missing_cells, require_equal_lengths
 from .schemes import Bayesian, Scheme
 from .user_code import explaining_device, forgiving, returned_array
 
@@ -85,6 +88,10 @@ def rows(f: Callable[..., Any]) -> Statistic:
     return _Rows(f)
 
 
+def _on_present_values(function: Callable[..., Any], xp: Any, *columns: Array) -> Any:
+    return function(*(column[~xp.isnan(column)] for column in columns))
+
+
 class _CallableEstimator(Estimator):
     def __init__(
         self, statistic: CallableStatistic, samples: list[Sample], streams: list[int], job: Job
@@ -101,6 +108,16 @@ class _CallableEstimator(Estimator):
         self._function = statistic.function
         if job.library is not None and getattr(self._function, "__module__", "") != "numpy":
             self._function = self._on_tensors
+        has_gaps = job.omits_nan and any(missing_cells(sample).any() for sample in samples)
+        # Labels, and columns with gaps of their own, cannot be stacked into one array.
+        self._is_vectorized = statistic.vectorized and not (
+            has_gaps or any(s.is_whole for s in samples)
+        )
+        if statistic.vectorized and not self._is_vectorized:
+            self._function = partial(self._function, axis=-1)
+        if has_gaps:
+            self._function = partial(_on_present_values, self._function, backend.xp)
+        self._renewals: list[Renewal | None] = [None] * len(samples)
 
         started = time.perf_counter()
         with explaining_device("`statistic`", backend):
@@ -110,16 +127,54 @@ class _CallableEstimator(Estimator):
         if prod(self.shape) == 0:
             raise ValueError("`statistic` returned an empty array. It must return some numbers.")
         self.estimate = backend.xp.reshape(estimate, (-1, 1))
+        self._renewals = [self._renewal(place) for place in range(len(samples))]
 
         cells = sum(sample.size for sample in samples) + prod(self.shape)
         self.batch = backend.batch_size(cells, 8 * cells)
         # A vectorised function's overhead is paid once per batch, so its first call overstates.
-        budget = _BATCH_SECONDS * (6 if statistic.vectorized else 1)
+        budget = _BATCH_SECONDS * (6 if self._is_vectorized else 1)
         self.batch = min(self.batch, max(1, int(budget / max(seconds, 1e-7))))
-        if job.omits_errors and not statistic.vectorized:
+        if job.omits_errors and not self._is_vectorized:
             self.batch = 1  # or a failure would repeat the calls before it
-        if statistic.vectorized and job.batch is not None:
+        if self._is_vectorized and job.batch is not None:
             self.batch = job.batch  # a function with much overhead gains from more than the cache
+
+    def _renewal(self, place: int) -> Renewal | None:
+        if not hasattr(values := self._samples[place].values, "to_native"):
+            return None
+
+        def is_unmoved(other: Any) -> bool:
+            samples = list(self._samples)
+            samples[place] = replace(samples[place], values=other)
+            try:
+                return self._gives_estimate(samples)
+            except Exception:
+                return False
+
+        return renewal_for(values, self._job.plans[self._streams[place]].clusters, is_unmoved)
+
+    def _gives_estimate(self, samples: list[Sample]) -> bool:
+        with warnings.catch_warnings(action="ignore"):  # the estimate has given them already
+            values = self._evaluate(self._gather(self._all_rows(1), samples=samples), 1)
+        found, expected = map(self._job.backend.to_host, (values, self.estimate))
+        # Sums over groups that come in another order differ by rounding.
+        return np.allclose(found, expected, self.epsilon**0.6, 0, equal_nan=True)
+
+    def is_random(self) -> bool:
+        return not self._gives_estimate(self._samples)
+
+    def require_unequal_lengths(self) -> None:
+        if len(self.streams) < 2 or len({sample.n for sample in self._samples}) > 1:
+            return
+        rows = self._all_rows(1)
+        rows[0] = rows[0][:, 1:]
+        try:
+            self._evaluate(self._gather(rows), 1)
+        except Exception as error:
+            raise ValueError(
+                "`statistic` needs samples of equal length, but each would be resampled by itself. "
+                "Pass `paired=True` if their rows belong together, as labels and predictions do."
+            ) from error
 
     def _on_tensors(self, *parts: Any, **options: Any) -> Any:
         try:
@@ -150,28 +205,40 @@ class _CallableEstimator(Estimator):
         }
 
     def _gather(
-        self, rows: dict[int, Array], ids: dict[int, np.ndarray] | None = None
+        self,
+        rows: dict[int, Array],
+        ids: dict[int, np.ndarray] | None = None,
+        samples: list[Sample] | None = None,
     ) -> list[Any]:
-        """Return each array as (columns..., count, n), and each whole sample as an iterator."""
+        """Return each array as (columns..., count, n), and each whole sample as an iterator.
+
+        ``ids`` numbers the drawn clusters. Other ``samples`` may stand in, and get no new labels.
+        """
         xp, gathered = self._job.backend.xp, []
-        for sample, stream in zip(self._samples, self._streams, strict=True):
+        renewals = self._renewals if samples is None else [None] * len(samples)
+        for sample, renewal, stream in zip(
+            samples or self._samples, renewals, self._streams, strict=True
+        ):
             if sample.is_whole:
-                gathered.append(self._wholes(sample, rows[stream], (ids or {}).get(stream)))
+                gathered.append(
+                    self._wholes(sample, renewal, rows[stream], (ids or {}).get(stream))
+                )
             else:
                 flat = xp.take(sample.values, xp.reshape(rows[stream], (-1,)), axis=-1)
                 gathered.append(xp.reshape(flat, (*self._columns, *rows[stream].shape)))
         return gathered
 
-    def _wholes(self, sample: Sample, rows: Array, ids: np.ndarray | None = None) -> Iterator[Any]:
+    def _wholes(
+        self, sample: Sample, renewal: Renewal | None, rows: Array, ids: np.ndarray | None = None
+    ) -> Iterator[Any]:
         for _, own in product(np.ndindex(self._columns), self._job.backend.to_host(rows)):
             taken = sample.take(own)
-            for name in () if ids is None else sample.id_columns:
-                taken = with_column(taken, name, ids)
+            taken = taken if renewal is None else renewal.apply(taken, own, ids)
             yield taken.to_native() if hasattr(taken, "to_native") else taken
 
     def _estimate(self) -> Array:
         gathered = self._gather(self._all_rows(1))
-        if self._statistic.vectorized:
+        if self._is_vectorized:
             first = self._function(*(x[..., 0, :] for x in gathered), axis=-1)
             estimate = returned_array(first, self._job.backend, "`statistic`")
         else:
@@ -220,7 +287,7 @@ class _CallableEstimator(Estimator):
         return xp.reshape(values, (*values.shape[:-1], *self._columns, count))
 
     def _evaluate(self, gathered: list[Any], count: int) -> Array:
-        if self._statistic.vectorized:
+        if self._is_vectorized:
             value = self._function(*gathered, axis=-1)
             values = returned_array(value, self._job.backend, "`statistic`")
         else:
@@ -228,7 +295,7 @@ class _CallableEstimator(Estimator):
         if tuple(values.shape) != (*self.shape, count):
             mend = (
                 "It must reduce along `axis` only; if it cannot, pass `vectorized=False`."
-                if self._statistic.vectorized
+                if self._is_vectorized
                 else "It must return the same shape for every resample."
             )
             raise ValueError(
@@ -270,10 +337,12 @@ class _CallableEstimator(Estimator):
     def _of_equal_size(self, start: int, stop: int) -> Array:
         numbers = self._job.backend.arange(start, stop)
         gathered = [
-            self._wholes(sample, self._draws[stream].indices(numbers))
+            self._wholes(sample, renewal, self._draws[stream].indices(numbers))
             if sample.is_whole
             else self._draws[stream].gather(sample.values, numbers)
-            for sample, stream in zip(self._samples, self._streams, strict=True)
+            for sample, renewal, stream in zip(
+                self._samples, self._renewals, self._streams, strict=True
+            )
         ]
         return self._evaluate(gathered, stop - start)
 

@@ -1,6 +1,6 @@
 """One statistic compared between two arms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from .._backend import Array, home_of
 from .estimator import Estimator, Job, Statistic
 from .samples import Sample, require_equal_lengths
 from .schemes import Scheme
+
+# The resamples of a smaller arm have too few distinct standard errors.
+_FEWEST_FOR_PIVOTS = 6
 
 
 @dataclass(repr=False)
@@ -43,13 +46,14 @@ class Difference(Statistic):
 
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         half = len(samples) // 2
-        a = self.statistic.bind(samples[:half], streams[:half], job)
-        b = self.statistic.bind(samples[half:], streams[half:], job)
-        return _DifferenceEstimator(a, b, self.relative)
+        jobs = [replace(job, plans=[plan]) for plan in job.arm_plans or ()] or [job, job]
+        a = self.statistic.bind(samples[:half], streams[:half], jobs[0])
+        b = self.statistic.bind(samples[half:], streams[half:], jobs[1])
+        return _DifferenceEstimator(a, b, self.relative, min(plan.n_units for plan in job.plans))
 
 
 class _DifferenceEstimator(Estimator):
-    def __init__(self, a: Estimator, b: Estimator, relative: bool) -> None:
+    def __init__(self, a: Estimator, b: Estimator, relative: bool, n_units: int) -> None:
         if a.shape != b.shape:
             raise ValueError(f"`statistic` has shape {a.shape} for A, but {b.shape} for B.")
         if a.labels is not None and b.labels is not None and a.labels != b.labels:
@@ -64,7 +68,9 @@ class _DifferenceEstimator(Estimator):
         self.batch, self.has_whole_jackknife = min(a.batch, b.batch), a.has_whole_jackknife
         self.has_closed_form = a.has_closed_form and b.has_closed_form and a.streams != b.streams
         # The skewness that BCa goes by is mostly noise when the arms are alike.
-        self.default_method = "symmetric" if self.has_closed_form else "expanded percentile"
+        # A symmetric interval does not suit a ratio, whose error grows with it.
+        suits_pivots = self.has_closed_form and not relative and n_units >= _FEWEST_FOR_PIVOTS
+        self.default_method = "symmetric" if suits_pivots else "expanded percentile"
         self.error_factor = max(a.error_factor, b.error_factor)
         if a.beyond_sample is not None and b.beyond_sample is not None:
             self.beyond_sample = np.maximum(a.beyond_sample, b.beyond_sample[:, ::-1])
@@ -86,6 +92,9 @@ class _DifferenceEstimator(Estimator):
                 for arm in self._arms
             )
         )
+
+    def is_random(self) -> bool:
+        return self._arms[0].is_random()
 
     def errors_batch(self) -> int:
         return min(arm.errors_batch() for arm in self._arms)

@@ -37,6 +37,8 @@ class Job:
     omits_errors: bool
     #: The module of the tensors that the user's own functions get, if any.
     library: str | None
+    #: Where two arms share their clusters: each arm's own rows under the one plan.
+    arm_plans: list[Plan] | None = None
     #: If not 0, each resample is itself resampled so many times.
     n_inner: int = 0
 
@@ -84,6 +86,8 @@ class Estimator(ABC):
     default_method: str = "expanded BCa"
     #: What turns the replicates' deviation into a standard error.
     error_factor: float = 1.0
+    #: The same for an expanded interval under a scheme with no jackknife; it may differ by output.
+    shortfall: Any = 1.0
     #: As in `Evidence`.
     ranks: Ranks | None = None
     beyond_sample: np.ndarray | None = None
@@ -102,6 +106,13 @@ class Estimator(ABC):
     def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
         """Return the statistic and its standard error in each resample or, for None, the data."""
         raise NotImplementedError
+
+    def is_random(self) -> bool:
+        """Tell whether the statistic of the same data varies from call to call."""
+        return False
+
+    def require_unequal_lengths(self) -> None:  # noqa: B027
+        """Refuse to treat samples as independent if the statistic shows that they are paired."""
 
     def errors_batch(self) -> int:
         return max(1, self.batch // 4)
@@ -171,6 +182,10 @@ class Statistic(ABC):
             raise ValueError(f"{self.label} resamples whole rows. Remove `paired=False`.")
         require_equal_lengths(samples)
         return [0] * len(samples)
+
+    def samples_in_a_frame(self, n_columns: int) -> int | None:
+        """Return how many samples a lone data frame with so many columns stands for."""
+        return self.n_samples
 
     def require_scheme(self, scheme: Scheme) -> None:
         if scheme._keeps_rows:

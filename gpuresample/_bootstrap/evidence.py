@@ -80,6 +80,8 @@ class Evidence:
     #: Why the scheme supports no interval on these data, if it does not.
     refusal: str = ""
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    #: Whether a replicate is undefined only for lack of certain units, and not by the user's code.
+    fails_by_structure: bool = False
 
     def prepare(self, rule: IntervalRule) -> None:
         """Compute what the method needs now, and not on each of several threads."""

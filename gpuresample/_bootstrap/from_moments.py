@@ -24,6 +24,17 @@ class _FromMoments(Statistic):
     function: Callable[[Any, Any], Any]
     label = "from_moments(f)"
 
+    def samples_in_a_frame(self, n_columns: int) -> int | None:
+        """Its columns are the samples, unless the function can take them one by one."""
+        try:
+            with np.errstate(all="ignore"):
+                self.function(np.ones((1, 1, 1)), np.ones((1, 1, 1, 1)))
+        except IndexError:
+            return n_columns
+        except Exception:  # the real call reports it
+            return None
+        return None
+
     def bind(self, samples: list[Sample], streams: list[int], job: Job) -> Estimator:
         formula = Formula(self._bound_formula(job), order=2, ddof=1, is_smooth=False)
         return MomentEstimator(formula, samples, streams[0], job)
@@ -55,7 +66,7 @@ class _FromMoments(Statistic):
                     alone = call(mean, cov)
             except IndexError as error:
                 raise ValueError(
-                    f"`f` failed to index the moments of {mean.shape[-1]} sample(s). A frame or a "
+                    f"`f` failed to index the moments of {mean.shape[-1]} sample(s). A "
                     "matrix is one sample: pass its columns as `(x, y)`."
                 ) from error
             beside = call(xp.concat([mean, mean]), xp.concat([cov, cov]))[..., :1, :]

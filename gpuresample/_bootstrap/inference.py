@@ -7,7 +7,7 @@ from .._backend import Array
 from .._runtime import Runner
 from .distribution import Distribution, in_blocks
 from .evidence import Evidence
-from .intervals import has_too_few, read_off
+from .intervals import has_too_few, read_off, shows_no_spread
 from .rules import IntervalRule
 
 
@@ -39,10 +39,12 @@ def pvalues(
             tails = _undo_levels(distribution, evidence, outputs, rule, value)
         if rule.method != "normal":
             tails = np.maximum(tails, 1 / (distribution.count + 1))
-        if rule.is_calibrated and (blind := evidence.blind_tails(outputs)) is not None:
-            tails = np.maximum(tails, blind)
+        if rule.is_calibrated:
+            tails = np.maximum(tails, shows_no_spread(distribution, rule))
+            if (blind := evidence.blind_tails(outputs)) is not None:
+                tails = np.maximum(tails, blind)
         sides = {"greater": tails[:, 0], "less": tails[:, 1], "two-sided": 2 * tails.min(axis=1)}
-        is_lost = has_too_few(distribution.count[:, 0], replicates.shape[1], rule)
+        is_lost = has_too_few(distribution.count[:, 0], replicates.shape[1], evidence, rule)
         out[outputs] = np.where(is_lost, np.nan, np.minimum(sides[rule.alternative], 1))
 
     in_blocks(block, replicates, runner)
@@ -61,7 +63,7 @@ def _undo_levels(
     # No quantile reaches a null that lies beyond all replicates, however the levels are adjusted.
     is_beyond = tails <= 1 / (distribution.count + 1)
     if rule.method == "binomial":
-        tails = evidence.quantile_ranks().of(outputs).to_tails(tails)
+        tails = evidence.quantile_ranks().of(outputs).to_tails(tails - 1 / (distribution.count + 1))
     if rule.is_bca:
         bias = ndtri(distribution.share_below(centre, evidence.epsilon))
         tails = _undo_bca(tails, bias, evidence.accelerations()[outputs])

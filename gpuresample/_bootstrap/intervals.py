@@ -13,6 +13,8 @@ from .rules import IntervalRule
 
 # An output gets no interval from so few defined replicates, if most are undefined.
 _HANDFUL = 100
+# A statistic that rests on one or two units is undefined in more resamples than this share.
+_TWO_UNITS = 0.08
 
 
 class Summary(NamedTuple):
@@ -34,9 +36,19 @@ class Summary(NamedTuple):
     is_lost: np.ndarray
 
 
-def has_too_few(count: np.ndarray, total: int, rule: IntervalRule) -> np.ndarray:
-    """The defined replicates are no fair sample of all if they are the minority."""
-    return count < (total / 2 if rule.is_calibrated else min(total / 2, _HANDFUL))
+def has_too_few(
+    count: np.ndarray, total: int, evidence: Evidence, rule: IntervalRule
+) -> np.ndarray:
+    """Tell which outputs have so many undefined replicates that the rest are no fair sample."""
+    if not rule.is_calibrated:
+        return count < min(total / 2, _HANDFUL)
+    chance = total * _TWO_UNITS + 2 * (total * _TWO_UNITS) ** 0.5
+    return total - count > (min(chance, total / 2) if evidence.fails_by_structure else total / 2)
+
+
+def shows_no_spread(distribution: Distribution, rule: IntervalRule) -> np.ndarray:
+    """Equal values do not show that no other can occur. They do bound a quantile, though."""
+    return (distribution.minimum == distribution.maximum) & (rule.method != "binomial")
 
 
 def summarise(replicates: Array, evidence: Evidence, rule: IntervalRule, runner: Runner) -> Summary:
@@ -72,20 +84,21 @@ def summarise(replicates: Array, evidence: Evidence, rule: IntervalRule, runner:
         is_unsupported = np.zeros(ends.shape, bool)
         if rule.method == "restricted":
             is_unsupported = np.isinf(ends)
-        if rule.is_calibrated and (blind := evidence.blind_tails(outputs)) is not None:
-            is_unsupported |= blind > rule.levels[0, 0]
-            ends = np.where(is_unsupported, [-np.inf, np.inf], ends)
-            errors = np.where(is_unsupported, 0.0, errors)
         if rule.is_calibrated:
+            is_unsupported |= shows_no_spread(distribution, rule)
+            if (blind := evidence.blind_tails(outputs)) is not None:
+                is_unsupported |= blind > rule.levels[0, 0]
+            ends = np.where(is_unsupported, [-np.inf, np.inf], ends)
             ends = np.minimum(np.maximum(ends, evidence.bounds[0]), evidence.bounds[1])
-        is_lost = has_too_few(distribution.count, total, rule)
+            errors[is_unsupported] = 0.0
+        is_lost = has_too_few(distribution.count, total, evidence, rule)
         ends[is_lost[:, 0]] = errors[is_lost[:, 0]] = np.nan
         if rule.alternative != "two-sided":
             side, limit = (0, -np.inf) if rule.alternative == "less" else (1, np.inf)
             ends[:, side], errors[:, side], is_unsupported[:, side] = limit, 0.0, False
         fields = [ends, errors.max(axis=1, keepdims=True), deviation, mean - centre]
         fields += [total - distribution.count, is_constant, is_fallback & ~is_constant & ~is_lost]
-        fields += [is_unsupported.any(axis=1, keepdims=True), is_lost]
+        fields += [is_unsupported.any(axis=1, keepdims=True) & ~is_lost, is_lost]
         table[outputs] = np.concatenate(fields, axis=1)
 
     in_blocks(summarise_block, replicates, runner)

@@ -103,8 +103,14 @@ def _sums(series: Series, stream: int) -> tuple[int, np.ndarray, np.ndarray]:
     by_stratum = [squares, cubes, drawn, unbiased, unbiased**2 / (units + 1), excess]
     sums = (np.array([*by_stratum, 0 * drawn]) * stands_for).sum(axis=2)
     if plan.block_length is not None:
-        lagged = backend.reduce(xp.sum, influence[:, 1:] * influence[:, :-1], 1)
-        rho = backend.to_host(lagged)[:, 0] / np.where(sums[0] > 0, sums[0], 1)
+        lag = min(max(2, round(plan.block_length * count / plan.n / 2)), count - 1)
+        near, far = (
+            backend.to_host(backend.reduce(xp.sum, influence[:, k:] * influence[:, :-k], 1))[:, 0]
+            / np.where(sums[0] > 0, sums[0], 1)
+            for k in (1, lag)
+        )
+        # Noise on top of a slow process hides it at the first lag, but not further out.
+        rho = np.maximum(near, np.where(far > 2 / count**0.5, np.abs(far) ** (1 / lag), -1))
         sums[-1] = rho + (1 + 3 * rho) / count  # with its bias in a short series
     return count, backend.to_host(scale)[:, 0], sums
 

@@ -13,7 +13,7 @@ from .estimator import Estimator, Job, Statistic
 from .regression import TABLE_BYTES, Basis, Inverses, RegressionEstimator
 from .restricted import RestrictedWild
 from .samples import Reading, Sample, finite_numbers
-from .schemes import Residual, Scheme, Wild
+from .schemes import Bayesian, Residual, Scheme, Wild
 from .table import Table
 from .totals import weights_batch
 
@@ -48,7 +48,11 @@ class _LinearEstimator(RegressionEstimator):
         backend, basis, (k,) = job.backend, self._basis, self.shape
         self.estimate = backend.from_host(self._fit(basis)[:, None])
         fitted = self._whitened @ backend.from_host(basis.projection)
-        self._residuals = (targets - float(basis.design.shift[k]) - fitted).mT
+        residuals = (targets - float(basis.design.shift[k]) - fitted).mT
+        # In units of the largest, so that their squares neither overflow nor vanish.
+        unit = np.ldexp(1.0, np.frexp(float(backend.xp.max(backend.xp.abs(residuals))))[1])
+        self._residuals, self._unit = residuals / float(unit), float(unit)
+        self._to_coefficients = self._to_coefficients * self._unit
         self._prepare()
 
     def _prepare(self) -> None:
@@ -109,6 +113,16 @@ class _ResampledRows(_LinearEstimator):
         shape = self._plan.n, self._n_products + self.shape[0]
         self._table = Table(self._job.runner, shape, terms, self._plan.clusters, TABLE_BYTES)
         self.batch, self.has_closed_form = weights_batch(self._table), self._plan.is_exchangeable
+        if isinstance(self._plan.scheme, Bayesian):
+            self.shortfall = self._hc3_over_hc0()
+
+    def _hc3_over_hc0(self) -> np.ndarray:
+        """Where no row ever drops out, rows of high leverage hide their errors."""
+        xp = self._backend.xp
+        terms = (self._whitened @ self._unit_rows.mT * self._residuals.mT) ** 2
+        room = xp.maximum(1 - xp.sum(self._whitened**2, axis=1, keepdims=True), 0.01)
+        hc0, hc3 = (self._backend.to_host(xp.sum(one, axis=0)) for one in (terms, terms / room**2))
+        return np.sqrt(np.divide(hc3, hc0, out=np.ones_like(hc0), where=hc0 > 0))[:, None]
 
     def _solve(self, weights: Array) -> tuple[Array, Inverses, Array]:
         """Return the coefficients, the inverse cross-products and the parameters' changes."""
@@ -151,7 +165,7 @@ class _WildResiduals(_LinearEstimator):
             self._job.runner,
             self._unit_scores.rows(0, self._plan.n_units),
             lambda start, stop: self._matrices(self._unit_products.rows(start, stop).mT),
-            self._basis.to_coefficients,
+            self._basis.to_coefficients * self._unit,
             float(xp.mean(xp.abs(self._residuals))),
         )
 
@@ -171,8 +185,12 @@ class _ResampledResiduals(_LinearEstimator):
     default_method = "studentized"
 
     def _prepare(self) -> None:
+        if (degrees := self._plan.n - self.shape[0]) == 0:
+            raise ValueError(
+                "With as many coefficients as rows, there are no residuals to resample."
+            )
         # Residuals are smaller than the errors that they stand for.
-        self.error_factor = (self._plan.n / max(1, self._plan.n - self.shape[0])) ** 0.5
+        self.error_factor = self.shortfall = (self._plan.n / degrees) ** 0.5
         # Without an intercept their mean is not zero.
         self._centred = self._residuals[0, :] - self._backend.xp.mean(self._residuals)
         self.batch = self._backend.batch_size(self._plan.n, 2 * self._plan.n)
@@ -190,8 +208,10 @@ class _ResampledResiduals(_LinearEstimator):
     def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
         xp, drawn = self._backend.xp, self._weights(replicates)
         residuals = drawn - (changes := drawn @ self._whitened) @ self._whitened.mT
-        variance = xp.vecdot(residuals, residuals) / max(1, self._plan.n - self.shape[0])
-        errors = xp.sqrt(xp.sum(self._to_coefficients**2, axis=1, keepdims=True) * variance)
+        variance = xp.vecdot(residuals, residuals) / (self._plan.n - self.shape[0])
+        errors = self._row_sizes * xp.sqrt(
+            xp.sum(self._unit_rows**2, axis=1, keepdims=True) * variance
+        )
         return self.estimate + self._to_coefficients @ changes.mT, errors
 
 

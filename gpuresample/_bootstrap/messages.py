@@ -8,6 +8,7 @@ from .evidence import Evidence
 from .intervals import Summary
 from .rules import IntervalRule
 
+_ENOUGH_TO_JUDGE = 20
 _FEW_VALUES = (
     "So few values may all lie on one side of that quantile. Ask for a less extreme quantile or a "
     "lower `confidence_level`, or collect more rows."
@@ -24,15 +25,18 @@ def _outputs(flags: np.ndarray) -> str:
 def interval_messages(summary: Summary, evidence: Evidence, rule: IntervalRule) -> list[str]:
     messages = []
     if summary.is_unsupported.any():
-        reason = evidence.refusal or (_FEW_CLUSTERS if rule.method == "restricted" else _FEW_VALUES)
+        reason = _FEW_CLUSTERS if rule.method == "restricted" else _FEW_VALUES
+        if (summary.is_unsupported <= summary.is_constant).all() and rule.method != "binomial":
+            reason = "All replicates are equal, which does not show how much the statistic varies."
         messages.append(
             f"These data cannot support an end of the interval{_outputs(summary.is_unsupported)}, "
-            f"so it is unbounded. {reason}"
+            f"so it is the farthest value possible. {evidence.refusal or reason}"
         )
     if summary.is_lost.any():
         messages.append(
-            f"Most replicates are undefined{_outputs(summary.is_lost)}, and the rest are no fair "
-            "sample, so the interval is NaN."
+            f"So many replicates are undefined{_outputs(summary.is_lost)} that the interval is "
+            "NaN. The statistic rests on one or two rows or clusters, or fails on most "
+            "resamples."
         )
     if summary.is_fallback.any():
         messages.append(
@@ -58,6 +62,15 @@ def degeneracy_messages(
             f"{bound}{most:,} of {total:,} replicates ({most / total:.1%}) are undefined (NaN)"
             f"{_outputs(summary.n_undefined)}, and were left out. See `n_undefined`."
             + f" {advice}".rstrip()
+        )
+    with np.errstate(invalid="ignore"):
+        is_far = np.abs(summary.bias) > 2 * summary.standard_error + 1e-6 * np.abs(estimate)
+    if is_far.any() and total >= _ENOUGH_TO_JUDGE:
+        messages.append(
+            f"The replicates lie far from the statistic of the data themselves{_outputs(is_far)}, "
+            "so the interval may be misplaced. That happens if the statistic reacts to repeated "
+            "rows, as when it merges them, counts distinct values, or scores a model on its own "
+            "training rows."
         )
     is_constant = summary.is_constant > summary.is_lost + summary.is_unsupported
     if is_constant.any():

@@ -23,6 +23,8 @@ from .totals import resampled_totals
 
 # A variance below this share of its mean square has lost four digits to cancellation.
 _CANCELLATION = 1e-4
+# Below this size the fourth powers of a standard error vanish, and soon the squares do.
+_TINY = 1e-60
 # Under the Poisson scheme, a larger table is not kept.
 _STREAMED_BYTES = 1 << 22
 
@@ -82,6 +84,8 @@ class Formula:
     needs_count: bool = True
     #: Whether it is plain arithmetic, which also runs on a `Dual`.
     is_smooth: bool = True
+    #: At second order, the power of each sample's unit in the result, if there is such a rule.
+    degrees: tuple[int, ...] | None = None
 
 
 class MomentEstimator(Estimator):
@@ -100,7 +104,14 @@ class MomentEstimator(Estimator):
             or plan.can_be_empty
             or (plan.size_varies and formula.needs_count)
         )
-        self._centres = list(map(self._centre, self._values, (sample.name for sample in samples)))
+        ranges = [
+            checked_range(values, sample.name, home_of([values]))
+            for values, sample in zip(self._values, samples, strict=True)
+        ]
+        self._unit = self._rescale(ranges) if formula.order == 2 else None
+        self._centres = [
+            self._centre(x, *ends) for x, ends in zip(self._values, ranges, strict=True)
+        ]
         if self._is_counted:
             self._widths.append(1 if self._present is None else prod(columns))
         shape = plan.n, sum(self._widths)
@@ -141,9 +152,22 @@ class MomentEstimator(Estimator):
             ]
             self._present = backend.to_float64(self._present)
 
-    def _centre(self, values: Array, name: str) -> Array:
+    def _rescale(self, ranges: list[tuple[np.ndarray, np.ndarray]]) -> Array | None:
+        """Bring columns whose squares would vanish near 1, and return what undoes that."""
+        backend, sizes = self._job.backend, np.abs(np.array(ranges, float)).max(axis=1)
+        if not (is_tiny := (sizes > 0) & (sizes < _TINY)).any():
+            return None
+        if self._formula.degrees is None:
+            raise ValueError("`data` is so small that its squares vanish. Rescale it.")
+        exponents = np.maximum(np.frexp(sizes)[1], -1000) * is_tiny
+        self._values = [
+            as_float64(values, backend) * backend.from_host(np.ldexp(1.0, -own))
+            for values, own in zip(self._values, exponents, strict=True)
+        ]
+        return backend.from_host(np.ldexp(1.0, self._formula.degrees @ exponents))
+
+    def _centre(self, values: Array, low: np.ndarray, high: np.ndarray) -> Array:
         backend = self._job.backend
-        low, high = checked_range(values, name, home_of([values]))
         if self._formula.order == 2:
             spaced = values[:: -(-values.shape[0] // TYPICAL_ROWS), :]
             return typical_values(as_float64(spaced, backend), backend)
@@ -173,6 +197,7 @@ class MomentEstimator(Estimator):
         return Moments(backend, n, self._centres, totals)
 
     def _flat(self, values: Array) -> Array:
+        values = values if self._unit is None else values * self._unit
         return self._job.backend.xp.reshape(values.mT, (-1, values.shape[-2]))
 
     def replicates(self, start: int, stop: int) -> Array:

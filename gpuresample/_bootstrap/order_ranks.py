@@ -12,7 +12,7 @@ from scipy.special import bdtr, bdtrik, betainc, betaincinv
 
 
 class Ranks(NamedTuple):
-    """Each output's quantile level and number of values, as columns."""
+    """Each output's quantile level and number of independent values, as columns."""
 
     q: np.ndarray
     n: np.ndarray
@@ -44,5 +44,5 @@ class Ranks(NamedTuple):
 
     def to_tails(self, shares: np.ndarray) -> np.ndarray:
         """The reverse: the sign test, of the count of values that each share stands for."""
-        below = np.round(self.n * betaincinv(*self._beta, shares))
+        below = np.maximum(np.ceil(self.n * betaincinv(*self._beta, shares) - 0.5), 0)
         return bdtr(below, self.n, self._sides)

@@ -164,10 +164,14 @@ class _OrderEstimator(WeightsEstimator):
         # The last anchor lies past all values, so the weight below it is the resample's size.
         anchors = np.vstack([np.outer(levels[:_MOST_ANCHORS], sizes - 1), sizes]).astype(np.int64)
         self._levels, self._anchors = backend.from_host(levels), backend.from_host(anchors)
-        self._table = self._rows_below(order, 1 if present is None else width)
+        self._table = self._rows_below(
+            ranks := self._places(order), 1 if present is None else width
+        )
 
         if not self._is_trimmed_mean:
-            q, counts = np.broadcast_arrays(statistic.levels.reshape(-1, 1), sizes)
+            q, counts = np.broadcast_arrays(
+                statistic.levels.reshape(-1, 1), self._independent(ranks, sizes)
+            )
             self.ranks = Ranks(q.reshape(-1, 1), counts.reshape(-1, 1))
             self.default_method, self.beyond_sample = "binomial", self.ranks.beyond_sample
         self._is_whole = True
@@ -182,13 +186,37 @@ class _OrderEstimator(WeightsEstimator):
             names = sample.column_names or range(width)
             self.labels = list(product(given, names)) if sample.columns else given
 
-    def _rows_below(self, order: Array, n_sizes: int) -> Table:
-        """Count each unit's rows below each anchor. Columns without gaps share the last one."""
+    def _independent(self, ranks: Array, sizes: np.ndarray) -> np.ndarray:
+        """Return how many independent values would reach as far into the tails as these do."""
+        backend, plan, (n, width) = self._backend, self._plan, ranks.shape
+        if plan.clusters is None:
+            return np.maximum(np.round(sizes / (plan.block_length or 1) ** 0.5), 2).astype(int)
+        # The share of the ranks' variance that lies within clusters says how far each one reaches.
+        count = plan.n_units
+        sums = plan.clusters.sums(
+            backend, width, lambda a, b: backend.to_float64(ranks[a:b, :]) / n - 0.5
+        )
+        between = (backend.to_host(sums) ** 2 / np.maximum(plan.clusters.sizes, 1)[:, None]).sum(
+            axis=0
+        )
+        within = np.clip((n - 12 * between) / max(n - count, 1), 0, 1)
+        return (
+            np.round(count * np.maximum(sizes / count, 1) ** np.sqrt(within))
+            .clip(2, sizes)
+            .astype(int)
+        )
+
+    def _places(self, order: Array) -> Array:
+        """Return each value's place in its column, as (rows, columns)."""
         backend, xp, (width, n) = self._backend, self._backend.xp, order.shape
         ranks = backend.empty(n * width, "int64")
         cells = xp.reshape(order * width + backend.arange(0, width)[:, None], (-1,))
         backend.put(ranks, cells, xp.tile(backend.arange(0, n), (width,)))
-        ranks = xp.reshape(ranks, (n, width))
+        return xp.reshape(ranks, (n, width))
+
+    def _rows_below(self, ranks: Array, n_sizes: int) -> Table:
+        """Count each unit's rows below each anchor. Columns without gaps share the last one."""
+        backend, (n, width) = self._backend, ranks.shape
 
         def terms(start: int, stop: int) -> Iterator[Array]:
             for anchor in range(self._anchors.shape[0] - 1):

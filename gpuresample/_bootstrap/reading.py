@@ -10,18 +10,19 @@ from .._backend import home_of, is_on_gpu, on_host
 from .._inputs.arrays import real_array
 from .._inputs.frames import as_frame, as_series
 from .._inputs.labels import as_labels
+from .estimator import Statistic
 from .samples import Reading, Sample, require_drawable
 
 
 def read_samples(
-    data: Any, axis: int, reading: Reading, label_columns: dict[str, str], n_samples: int | None
+    data: Any, axis: int, statistic: Statistic, label_columns: dict[str, str]
 ) -> list[Sample]:
     """Check the samples, and leave them on the devices where they lie."""
-    parts = _split(data)
+    parts, reading = _split(data), statistic.reading
     sources = {name: as_frame(part) for name, part in parts.items()}
     keeps_frames = reading in (Reading.FRAMES, Reading.ROWS)
     if not keeps_frames:
-        parts, sources = _data_columns(parts, sources, label_columns, n_samples)
+        parts, sources = _data_columns(parts, sources, label_columns, statistic)
     frames = {name: as_frame(part) for name, part in parts.items()}
     names = [frame.columns for frame in frames.values() if frame is not None and not keeps_frames]
     if any(other != names[0] and set(other) == set(names[0]) for other in names):
@@ -32,7 +33,16 @@ def read_samples(
     arrays = {}
     if reading in (Reading.COLUMNS, Reading.FRAMES):
         plain = [name for name in parts if frames[name] is None or not keeps_frames]
-        arrays = _aligned({name: real_array(parts[name], name) for name in plain}, axis)
+        # The user's own function may take a vector of labels, which stays as it is.
+        read = _table if statistic.is_callable else real_array
+        arrays = {name: read(parts[name], name) for name in plain}
+        arrays = {name: x for name, x in arrays.items() if is_on_gpu(x) or x.dtype.kind in "biuf"}
+        if any(array.ndim == 1 for array in arrays.values()):  # a lone column is then one too
+            lone = [
+                name for name in arrays if frames[name] is not None and frames[name].shape[1] == 1
+            ]
+            arrays |= {name: arrays[name][:, 0] for name in lone}
+        arrays = _aligned(arrays, axis)
 
     samples = []
     for name, frame in frames.items():
@@ -42,7 +52,7 @@ def read_samples(
             values = (_table if reading is Reading.TABLES else _whole)(parts[name], name)
             if axis not in (0, -len(values.shape)):
                 raise ValueError(f"`axis` must be 0 when `statistic` gets whole rows, not {axis}.")
-        is_whole = keeps_frames and name not in arrays
+        is_whole = reading is not Reading.TABLES and name not in arrays
         is_named = frame is not None and values.shape[1:] == frame.shape[1:] and axis % 2 == 0
         column_names = frame.columns if is_named and not is_whole else None
         sample = Sample(values, name, is_whole, column_names, sources[name])
@@ -62,18 +72,19 @@ def _data_columns(
     parts: dict[str, Any],
     frames: dict[str, Any],
     label_columns: dict[str, str],
-    n_samples: int | None,
+    statistic: Statistic,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Drop the columns that have a role as labels. A lone frame's two may be two samples."""
+    """Drop the columns that have a role as labels. A lone frame's may be several samples."""
     kept = dict(parts)
     for name, frame in frames.items():
         if frame is None:
             continue
         names = [column for column in frame.columns if column not in label_columns]
-        if len(parts) == 1 and n_samples == 2:
+        n_samples = statistic.samples_in_a_frame(len(names)) if len(parts) == 1 else None
+        if n_samples is not None and n_samples > 1:
             # Strata, such as true classes, may be data too. Ids never are.
             pair = [c for c in frame.columns if label_columns.get(c, "strata") == "strata"]
-            if len(pair := names if len(names) == 2 else pair) != 2:
+            if len(pair := names if len(names) == n_samples else pair) != n_samples:
                 raise ValueError(
                     f"`statistic` takes 2 samples, but the data columns of {name} are "
                     f"{names[:9]}. Keep exactly two, or pass `(x, y)`."

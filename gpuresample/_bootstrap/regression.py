@@ -59,14 +59,18 @@ class Basis:
         sizes = np.abs(square).max(axis=0)
         unshift = np.eye(k)
         unshift[: design.lead] -= design.shift[:k]
-        if (np.abs(square.diagonal()) > _DEPENDENT * sizes).all():
-            directions, is_open = np.linalg.inv(square), np.zeros(k, bool)
-        else:
-            sizes[sizes == 0] = 1
+        # Where X came from float32, a combination no larger than its rounding is not data either.
+        errors = np.r_[np.zeros(design.lead), design.features.rounding]
+        if errors.any():
+            errors *= np.hypot(np.hypot.reduce(square, axis=0), design.shift[:k] * square[0, 0])
+        directions, is_open, sizes = None, np.zeros(k, bool), np.where(sizes > 0, sizes, 1)
+        if errors.any() or not (np.abs(square.diagonal()) > _DEPENDENT * sizes).all():
             left, values, right = np.linalg.svd(square / sizes)
-            rank = min(np.count_nonzero(values > _DEPENDENT), k - 1)
-            directions, null = (right[:rank] / sizes).T / values[:rank], right[rank:].T
-            projection, is_open = left[:, :rank].T @ projection, _moves(unshift / sizes, null)
+            noise = np.maximum(np.linalg.norm(right * (errors / sizes), axis=1), _DEPENDENT)
+            if (rank := int(np.cumprod(values > noise).sum())) < k:
+                directions, null = (right[:rank] / sizes).T / values[:rank], right[rank:].T
+                projection, is_open = left[:, :rank].T @ projection, _moves(unshift / sizes, null)
+        directions = np.linalg.inv(square) if directions is None else directions
         return cls(design, rows, directions, unshift @ directions, projection, is_open)
 
 
@@ -201,7 +205,18 @@ class RegressionEstimator(WeightsEstimator):
         """The same from (count, clusters, k) sums of the scores."""
         return (scores if weights is None else scores * weights[:, :, None]).mT @ scores
 
+    @cached_property
+    def _row_sizes(self) -> Array:
+        """Taken out of the map to the coefficients, whose squares could overflow or vanish."""
+        return self._backend.xp.max(
+            self._backend.xp.abs(self._to_coefficients), axis=1, keepdims=True
+        )
+
+    @cached_property
+    def _unit_rows(self) -> Array:
+        return self._to_coefficients / self._row_sizes
+
     def _sandwich(self, inverses: Array, meat: Array) -> Array:
         """Return (k, count) robust standard errors."""
-        xp, bread = self._backend.xp, self._to_coefficients @ inverses
-        return xp.sqrt(xp.maximum(xp.sum((bread @ meat) * bread, axis=2), 0.0)).mT
+        xp, bread = self._backend.xp, self._unit_rows @ inverses
+        return self._row_sizes * xp.sqrt(xp.maximum(xp.sum((bread @ meat) * bread, axis=2), 0.0)).mT

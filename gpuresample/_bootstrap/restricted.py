@@ -142,6 +142,10 @@ class RestrictedWild:
             self._outer += loadings.mT @ loadings
         self._sums = Table(runner, (n, k + 3 * k * k), self._terms, most_bytes=TABLE_BYTES)
         self.batch = weights_batch(self._sums)
+        if self._sums.values is None:  # each batch then builds the terms anew
+            self.batch = max(
+                self.batch, backend.affordable(TABLE_BYTES) // (8 * (2 * n + self._sums.n_terms))
+            )
 
     def _loadings(self, start: int, stop: int) -> Array:
         """Return (units, coefficients, k): how a shift of the fit moves a unit's score."""

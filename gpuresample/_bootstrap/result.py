@@ -76,6 +76,8 @@ class BootstrapResult(Tabular):
     _plans: list[str] = field(kw_only=True)
     #: For a plot's axis.
     _name: str = field(kw_only=True)
+    #: Of the data; results of the first release have none.
+    _fingerprint: str | None = field(kw_only=True, default=None)
 
     @property
     def n_resamples(self) -> int:

@@ -1,13 +1,14 @@
 """One call's replicates, which can grow in rounds, and what its intervals need besides."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, move
+from .._backend import Array, Backend, is_out_of_memory, move
 from .._inputs.arrays import as_float64
 from . import widening
 from .evidence import Errors, Evidence, Lazy, no_bca
@@ -22,8 +23,8 @@ _SMALL_STRATUM = 50
 
 
 def distribution_bytes(size: int, total: int) -> int:
-    """Count the replicates, and two working copies of one output's."""
-    return 8 * total * (size + 2)
+    """Count the replicates, and the copies of one output's that its sort and summary need."""
+    return 8 * total * (size + 5)
 
 
 def worst_error(summary: Summary) -> float:
@@ -39,9 +40,18 @@ def _first_evidence(series: Series) -> Evidence:
     """Return all that does not depend on the replicates."""
     estimator, plans = series.estimator, series.job.plans
     jackknife = _later(series, influences)
-    counted = partial(widening.by_counts, plans, series.size)
+    counted = partial(widening.by_counts, plans, series.size, estimator.shortfall)
     skewness = Lazy(lambda: acceleration(jackknife.get()), "BCa")
-    weighed = Lazy(lambda: widening.by_influence(plans, jackknife.get()), "This interval")
+
+    def weighed() -> widening.Widening:
+        try:
+            return widening.by_influence(plans, jackknife.get())
+        except Exception as error:
+            # The user's function may need all n rows, which only BCa cannot do without.
+            if not series.statistic.is_callable or is_out_of_memory(error):
+                raise
+            return counted()
+
     of_ranks = None
     if estimator.ranks is not None:  # the binomial itself is exact for independent rows
         of_ranks = widening.no_widening(series.size) if plans[0].has_independent_rows else counted()
@@ -50,12 +60,15 @@ def _first_evidence(series: Series) -> Evidence:
         estimator.epsilon,
         acceleration=skewness if all(plan.scheme._defines_bca for plan in plans) else None,
         errors=None,
-        widening=weighed if all(plan.has_jackknife for plan in plans) else Lazy.of(counted()),
+        widening=Lazy(weighed, "This interval")
+        if all(plan.has_jackknife for plan in plans)
+        else Lazy.of(counted()),
         ranks=estimator.ranks,
         rank_widening=of_ranks,
         beyond_sample=estimator.beyond_sample,
         refusal=" ".join(dict.fromkeys(filter(None, map(widening.why_no_interval, plans)))),
         bounds=series.statistic.bounds,
+        fails_by_structure=not series.statistic.is_callable,
     )
 
 
@@ -102,6 +115,8 @@ class Run:
         """Reach ``total`` replicates, and then go on to the tolerance or to the job's cap."""
         job = self.series.job
         self._require_room_for_jackknife(rule)
+        if rule.is_bca:
+            self.evidence.accelerations()  # first, since the user's function may refuse it
         while True:
             self._extend(rule, total)
             summary = summarise(self.replicates, self.evidence, rule, job.runner)
@@ -111,16 +126,20 @@ class Run:
                 break
             total = min(job.n_resamples, int(total * np.clip(1.1 * error / tolerance, 1.1, 3) ** 2))
         if rule.is_expanded and self.evidence.acceleration is not None:
-            self.evidence.accelerations()  # the jackknife has run, so a pickle may as well have it
+            with suppress(Exception):  # the jackknife has run, so a pickle may as well have it
+                self.evidence.accelerations()
         summary.standard_error[:] *= self._error_factor()
         return summary
 
     def _error_factor(self) -> np.ndarray | float:
         """Undo the shrinking of the replicates by small strata, or by the residuals of a fit."""
         plans = self.series.job.plans
-        if any(plan.strata and plan.strata.sizes.min() < _SMALL_STRATUM for plan in plans):
-            return self.evidence.expansion().factor[:, 0]
-        return self.series.estimator.error_factor
+        sizes = [plan.strata.sizes for plan in plans if plan.strata is not None]
+        if not any(own.min() < _SMALL_STRATUM for own in sizes):
+            return self.series.estimator.error_factor
+        if len(plans) == 1 and np.ptp(sizes[0]) == 0:  # then no jackknife need weigh the strata
+            return widening.by_counts(plans, 1).factor[0]
+        return self.evidence.expansion().factor[:, 0]
 
     def _require_room_for_jackknife(self, rule: IntervalRule) -> None:
         job, size = self.series.job, self.series.size

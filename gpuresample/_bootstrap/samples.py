@@ -13,6 +13,9 @@ from .._inputs.arrays import as_float64, finite_range, real_array
 from .._inputs.frames import take_rows
 from .._inputs.labels import is_missing
 
+# A sparse matrix may have far more columns than could be made dense.
+_SPARSE_COLUMNS = 64
+
 
 class Reading(Enum):
     """How a statistic takes its samples."""
@@ -38,8 +41,6 @@ class Sample:
     column_names: list[Any] | None = None
     #: The frame that it came from.
     frame: Any = None
-    #: The columns of a whole frame that hold the clusters' ids.
-    id_columns: tuple[Any, ...] = ()
 
     @property
     def n(self) -> int:
@@ -68,6 +69,23 @@ class Sample:
         with (home := home_of([self.values])).activate():
             return home.take_rows(self.values, rows)
 
+    def numbers(self, rows: np.ndarray) -> np.ndarray:
+        """Return these rows of the columns that hold numbers, as floats on the host."""
+        values = self.take(rows)
+        if hasattr(values, "to_native"):
+            series = values.iter_columns() if hasattr(values, "iter_columns") else [values]
+            columns = [one.to_numpy() for one in series]
+            return (
+                np.array([x for x in columns if x.dtype.kind in "biuf"], float)
+                .reshape(-1, len(rows))
+                .T
+            )
+        values = (
+            values[:, :_SPARSE_COLUMNS].toarray() if hasattr(values, "toarray") else on_host(values)
+        )
+        values = values.reshape(len(rows), -1)
+        return values.astype(float) if values.dtype.kind in "biuf" else np.empty((len(rows), 0))
+
 
 def require_drawable(count: int, what: str) -> None:
     if count > MAX_COUNT:
@@ -76,7 +94,16 @@ def require_drawable(count: int, what: str) -> None:
 
 def missing_cells(sample: Sample) -> np.ndarray:
     """Return (rows, columns) flags on the host."""
-    values = np.asarray(on_host(sample.values))
+    values = sample.values
+    if hasattr(values, "to_native"):
+        series = values.iter_columns() if hasattr(values, "iter_columns") else [values]
+        return np.stack(
+            [one.is_null().to_numpy() | is_missing(one.to_numpy()) for one in series], axis=1
+        )
+    if hasattr(values, "tocoo"):
+        cells = values.tocoo()
+        return np.isin(np.arange(sample.n), cells.row[is_missing(cells.data)])[:, None]
+    values = np.asarray(on_host(values))
     return is_missing(values.ravel() if values.dtype.kind == "O" else values).reshape(sample.n, -1)
 
 

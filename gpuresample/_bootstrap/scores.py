@@ -1,7 +1,7 @@
 """Scores of a model's predictions, as statistics of ``(y_true, y_pred)``."""
 
 from dataclasses import dataclass
-from math import inf
+from math import frexp, inf, ldexp
 from typing import Any
 
 from .. import _metrics
@@ -40,10 +40,13 @@ class _Score(Statistic):
     def _terms(self, samples: list[Sample], backend: Backend) -> tuple[Any, ...]:
         """Return a formula, and the values per row that it reads."""
         truth, predicted = (finite_numbers(one.vector, one.name, backend) for one in samples)
-        errors = getattr(_metrics, self.name).terms(backend.xp, truth, predicted)
-        return (
-            (Formula(_share_explained, 2), truth, errors) if self.name == "r2" else (MEAN, errors)
-        )
+        xp = backend.xp
+        if self.name != "r2":
+            return MEAN, getattr(_metrics, self.name).terms(xp, truth, predicted)
+        # R^2 has no unit, and in that of the truth no square vanishes.
+        unit = ldexp(1.0, frexp(float(xp.max(xp.abs(truth))))[1] - 1)
+        truth, predicted = truth / unit, predicted / unit
+        return Formula(_share_explained, 2), truth, _metrics.r2.terms(xp, truth, predicted)
 
 
 class _Accuracy(_Score):

@@ -22,16 +22,19 @@ class MaximumStatistic:
         backend, xp = runner.backend, runner.backend.xp
         self._estimate, self._alternative = evidence.estimate, rule.alternative
         self._unit, lock = np.empty(len(evidence.estimate)), threading.Lock()
+        errors = evidence.errors
+        # A pickle of one output may lack them, and has no others to be fair to.
+        is_studentized = errors is not None and (errors.is_available or len(self._unit) > 1)
         # Replicates that are not studentized need the widening that a single interval gets.
-        is_widened = evidence.errors is None and rule.is_calibrated
+        is_widened = not is_studentized and rule.is_calibrated
         self._widening = evidence.widening_for(rule) if is_widened else None
         maxima = backend.zeros(replicates.shape[1]) - np.inf
-        if evidence.errors is not None:
+        if is_studentized:
             evidence.standard_errors()
 
         def block(outputs: slice) -> None:
             unit = deviation = Distribution(replicates[outputs, :], backend).mean_and_deviation()[1]
-            if evidence.errors is None:
+            if not is_studentized:
                 pivots = evidence.scaled(replicates, outputs, backend.from_host(unit), backend)
             else:
                 pivots, unit = evidence.pivots(replicates, outputs, unit, backend, LEAST_ERROR)

@@ -30,10 +30,10 @@ class Widening:
     factor: np.ndarray
     degrees_of_freedom: np.ndarray
     #: Beyond this normal score the distribution of few units ends too soon, and is extrapolated.
-    reach: float
+    reach: np.ndarray
 
     def __getitem__(self, outputs: slice) -> "Widening":
-        return Widening(self.factor[outputs], self.degrees_of_freedom[outputs], self.reach)
+        return Widening(self.factor[outputs], self.degrees_of_freedom[outputs], self.reach[outputs])
 
     def scores(self, levels: np.ndarray) -> np.ndarray:
         """Return the normal scores at which to read the distribution for these levels."""
@@ -44,15 +44,16 @@ class Widening:
 
 
 def no_widening(n_outputs: int) -> Widening:
-    return Widening(np.ones((n_outputs, 1)), np.full((n_outputs, 1), np.inf), np.inf)
+    ones = np.ones((n_outputs, 1))
+    return Widening(ones, np.inf * ones, np.inf * ones)
 
 
-def by_counts(plans: list[Plan], n_outputs: int) -> Widening:
-    """Go by the number of units alone, and of several samples by the smallest."""
+def by_counts(plans: list[Plan], n_outputs: int, shortfall: Any = 1.0) -> Widening:
+    """Go by the number of units, of several samples by the smallest, and by a known shortfall."""
     factor = max(_variance_factor(plan) * _singleton_factor(plan) for plan in plans) ** 0.5
     degrees = min(plan.degrees_of_freedom for plan in plans)
     rows = np.ones((n_outputs, 1))
-    return Widening(factor * rows, degrees * rows, _reach(plans))
+    return Widening(factor * shortfall * rows, degrees * rows, _reach(degrees * rows))
 
 
 def by_influence(plans: list[Plan], influences: list[Influence]) -> Widening:
@@ -84,11 +85,12 @@ def by_influence(plans: list[Plan], influences: list[Influence]) -> Widening:
     if not (is_known := np.isfinite(factor + degrees)).all():
         plain = by_counts(plans, 1)
         factor[~is_known], degrees[~is_known] = plain.factor[0], plain.degrees_of_freedom[0]
-    return Widening(factor[:, None], degrees[:, None], _reach(plans))
+        welch[~is_known] = plain.degrees_of_freedom[0]
+    return Widening(factor[:, None], degrees[:, None], _reach(welch[:, None]))
 
 
-def _reach(plans: list[Plan]) -> float:
-    return _REACH * (min(plan.degrees_of_freedom for plan in plans) + 1) ** 0.5
+def _reach(degrees_of_freedom: np.ndarray) -> np.ndarray:
+    return _REACH * np.sqrt(degrees_of_freedom + 1)
 
 
 def _variance_factor(plan: Plan) -> float:

@@ -11,14 +11,20 @@ from .task import Task
 
 
 def evaluate(
-    task: Task, estimators: list[Any], scorings: dict[str, Any], *, pool: bool
+    task: Task,
+    estimators: list[Any],
+    scorings: dict[str, Any],
+    *,
+    pool: bool,
+    obstacle: str | None = None,
 ) -> tuple[ScoreSheet, Plan]:
+    """An ``obstacle`` is a reason to refit them all."""
     scorers = [
         {name: Scorer.make(scoring, estimator) for name, scoring in scorings.items()}
         for estimator in estimators
     ]
     obstacles = [
-        None
+        obstacle
         if all(scorer.method for scorer in own.values())
         else "a scorer needs the fitted estimator"
         for own in scorers

@@ -7,7 +7,7 @@ from .._backend import on_host, use_device
 from .held_out import HeldOut
 from .planning import Plan
 from .refit import data_for
-from .task import Task
+from .task import Task, group_params
 
 
 def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
@@ -23,7 +23,6 @@ def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
                 return model
     device = task.options.device
     with nullcontext() if device is None else use_device(device):
-        estimator.fit(
-            data_for(task, [estimator]), *([] if task.y is None else [task.y]), **task.fit_params
-        )
+        params = group_params(estimator, task.groups, keeps_model=True) | task.fit_params
+        estimator.fit(data_for(task, [estimator]), *([] if task.y is None else [task.y]), **params)
     return estimator

@@ -118,6 +118,8 @@ class FoldJob:
     error_score: Any
     train_scores: bool
     device: str | None
+    #: Given an estimator, the parameters that carry the groups to it.
+    group_params: Callable[[Any], dict[str, Any]]
 
     def __call__(
         self,
@@ -134,7 +136,7 @@ class FoldJob:
                 estimator.fit(
                     X_train,
                     *([] if y_train is None else [y_train]),
-                    **rows_of(self.fit_params, train, self.n),
+                    **rows_of(self.group_params(estimator) | self.fit_params, train, self.n),
                 )
             except Exception as error:
                 # A lack of memory says nothing of the candidate, and must not pick the winner.

@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 
 from .._backend import Array, finishes_on_cpu, takes_tensors
 from .._inputs.options import one_of
 from .evaluate import evaluate
 from .held_out import HeldOut
-from .planning import make_plan
+from .planning import Plan, make_plan
 from .refit import refit_predictions
+from .score_sheet import ScoreSheet
+from .solver_check import why_fit_differs
 from .task import Options, Task, like_input, with_host_options
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
@@ -63,7 +66,7 @@ def cross_val_score(
     options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
     scorers = {"score": check_scoring(estimator, scoring)}
     task = Task(estimator, X, y, cv, groups, params or {}, scorers, options)
-    sheet, _ = finishes_on_cpu(evaluate)(task, [estimator], {"score": scoring}, pool=False)
+    sheet = _scores(task, estimator, scoring)
     if sheet.test.keys() != {"score"}:
         raise ValueError("`scoring` must return one number. `GridSearchCV` takes several.")
     task.give_warnings()
@@ -117,17 +120,35 @@ def cross_val_predict(
     return like_input(result, task.home)
 
 
+def _must_refit(task: Task, plan: Plan, estimator: Any) -> bool:
+    """Tell, after a route has run, whether the estimator's own `fit` would give another model."""
+    for _, route in plan.routes:
+        if why := why_fit_differs(route, 0, estimator):
+            task.warn(f"{why} These results are those of its `fit`.", ConvergenceWarning)
+            return True
+    return False
+
+
+@finishes_on_cpu
+def _scores(task: Task, estimator: Any, scoring: Any) -> ScoreSheet:
+    arguments = task, [estimator], {"score": scoring}
+    sheet, plan = evaluate(*arguments, pool=False)
+    if _must_refit(task, plan, estimator):
+        sheet, _ = evaluate(*arguments, pool=False, obstacle="its solver misses the optimum")
+    return sheet
+
+
 @finishes_on_cpu
 def _held_out_responses(task: Task, estimator: Any, method: str, order: np.ndarray) -> Any:
     plan = make_plan(task, [estimator], [None if hasattr(estimator, method) else f"no {method}"])
     if task.options.verbose:
         print(f"{len(task.folds)} folds: {plan.describe()}")
-    if plan.refits:
-        joined = refit_predictions(task, estimator, method, on_threads=plan.refits_suit_threads)
-        return [part[order] for part in joined] if isinstance(joined, list) else joined[order]
-    ((_, route),) = plan.routes
-    with route.backend.activate():
-        held_out = HeldOut(task, route, [method])
-        held_out.run()
-        response = route.backend.take_rows(held_out.responses[method][0, ...], order)
-        return held_out.as_estimator_would(estimator, method, response)
+    for _, route in plan.routes:
+        with route.backend.activate():
+            held_out = HeldOut(task, route, [method])
+            held_out.run()
+            if not _must_refit(task, plan, estimator):
+                response = route.backend.take_rows(held_out.responses[method][0, ...], order)
+                return held_out.as_estimator_would(estimator, method, response)
+    joined = refit_predictions(task, estimator, method, on_threads=plan.refits_suit_threads)
+    return [part[order] for part in joined] if isinstance(joined, list) else joined[order]

@@ -46,6 +46,7 @@ class LeastSquaresRoute(LinearModelRoute):
             for band, basis in products.bases(width, alphas):
                 yield slice(first + band.start, first + band.stop), basis
             first += len(alphas)
+        self.is_ill_conditioned |= products.is_ill_conditioned
 
     def _models(
         self,
@@ -71,7 +72,9 @@ class LeastSquaresRoute(LinearModelRoute):
     ) -> LinearModels:
         is_one_width = candidates[0].width(self.table) == design.features.width
         if is_one_width and design.features.width >= len(rows):
-            return next(self._models(design, [(slice(None), Wide(design, rows))], candidates))
+            wide = Wide(design, rows)
+            self.is_ill_conditioned |= not wide.is_well_conditioned
+            return next(self._models(design, [(slice(None), wide)], candidates))
         bases = list(self._bases(Products.of_rows(design, rows), candidates))
         return next(self._models(design, bases, candidates))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Array, Rows
 from .._linalg.design import Design, LinearModels
-from .._linalg.features import Centre, Powers, Scale, Step
+from .._linalg.features import Centre, Magnify, Powers, Scale, Step
 from .._linalg.ridge import Products
 from .._linalg.wide import Wide
 from .folds import Folds, as_index
@@ -38,8 +38,9 @@ def centred_form(candidate: Candidate, table: Table, folds: Folds) -> Candidate 
         return None
     last = candidate.steps[-1]
     keeps_bias = powers[0].include_bias and not (isinstance(last, Scale) and last.with_mean)
-    steps = (Centre(), replace(powers[0], include_bias=False))
-    centred = replace(candidate, steps=steps, intercept=True)
+    magnified = [step for step in candidate.steps if isinstance(step, Magnify)]
+    plain = replace(powers[0], include_bias=False)
+    centred = replace(candidate, steps=(*magnified, Centre(), plain), intercept=True)
     is_determined = centred.width(table) < folds.smallest_train
     return centred if is_determined and (candidate.intercept or keeps_bias) else None
 
@@ -54,6 +55,8 @@ class LinearModelRoute(Route):
         #: The candidates as they are solved.
         self.solved = [c or literal for c, literal in zip(centred, candidates, strict=True)]
         self.all_rows = range(folds.n)
+        #: Whether a fit so far has met nearly dependent columns, or could have in raw powers.
+        self.is_ill_conditioned = self.is_centred
 
         # A last scaler only changes the penalty, which each fold's cross-products give.
         top = self.solved[-1]
@@ -66,6 +69,13 @@ class LinearModelRoute(Route):
         ):
             self.shared_steps, self.standardise = top.steps[:-1], top.steps[-1].with_std
         self.is_shareable = not any(isinstance(step, Scale) for step in self.shared_steps)
+
+    @classmethod
+    def prepared(cls, candidate: Candidate, table: Table) -> Candidate:
+        """With no penalty, the fit does not depend on the columns' units."""
+        if candidate.strength > 0 or table.magnification is None:
+            return candidate
+        return replace(candidate, steps=(table.magnification, *candidate.steps))
 
     def _working_bytes(self) -> int:
         return 8 * 12 * self.width * min(self.width, self.folds.n)
@@ -161,16 +171,16 @@ class LinearModelRoute(Route):
         most = max(np.count_nonzero(self._host_weights[as_index(self.folds.test(f))]) for f in run)
         return bool(most < np.count_nonzero(self._host_weights))
 
-    def _fit_rows(self, candidates: list[Candidate], rows: Rows, sink: Sink) -> LinearModels:
+    def fit_rows(self, candidates: list[Candidate], rows: Rows, sink: Sink) -> LinearModels:
         design = self._design(candidates[-1].steps, candidates[-1].intercept, rows)
         return self._fit(design, self._weighted(rows), candidates, sink)
 
     def _run_alone(self, fold: int, sink: Sink) -> None:
         train = self.folds.ordered_train(fold)
-        models = self._fit_rows(self.solved, train, sink)
+        models = self.fit_rows(self.solved, train, sink)
         fits = [models] * len(self.candidates)
         for place in self._undetermined(models):
-            literal = self._fit_rows([self.candidates[place]], train, sink)
+            literal = self.fit_rows([self.candidates[place]], train, sink)
             if literal.ranks[0] >= models.ranks[place]:  # else rounding has spoilt the raw powers
                 fits[place] = literal
         if all(fit is models for fit in fits):
@@ -203,11 +213,13 @@ class LinearModelRoute(Route):
         from sklearn.preprocessing import StandardScaler
 
         (candidate,) = self.candidates
-        models = self._fit_rows([candidate], self.all_rows, sink)
+        if Magnify in map(type, candidate.steps):
+            return None
+        models = self.fit_rows([candidate], self.all_rows, sink)
         if self.is_centred and not self._predicts_as_scored(models, sink):
             estimator.steps = [("centre-inputs", StandardScaler()), *estimator.steps]
             scaled = replace(candidate, steps=(Scale(), *candidate.steps))
-            models = self._fit_rows([scaled], self.all_rows, sink)
+            models = self.fit_rows([scaled], self.all_rows, sink)
         self._set_attributes(_prepared_final_step(estimator, X, models.design.step), models)
         return estimator
 
@@ -215,7 +227,7 @@ class LinearModelRoute(Route):
         """Tell whether coefficients of raw powers can express the model, despite rounding."""
         rows = np.arange(0, self.folds.n, -(-self.folds.n // 1000))
         expected = self.backend.to_host(
-            self._fit_rows(self.solved, self.all_rows, sink).predict(rows)
+            self.fit_rows(self.solved, self.all_rows, sink).predict(rows)
         )[0]
         slopes, intercepts = models.unshifted(0)
         actual = self.backend.to_host(models.design.features(rows)) @ slopes.T + intercepts

@@ -21,7 +21,14 @@ from .._backend import (
     plain_option,
     takes_tensors,
 )
-from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite, require_length
+from .._inputs.arrays import (
+    as_float64,
+    checked_weights,
+    real_array,
+    require_finite,
+    require_length,
+    require_squarable,
+)
 from .._inputs.options import flag, make_runner, whole_number
 from .._linalg.features import Powers
 from .._runtime import Progress
@@ -218,6 +225,7 @@ def loocv(
         X, targets = move(X, backend), xp.reshape(as_float64(y, backend), (n, -1))
         require_finite(X, "`X`", runner)
         require_finite(targets, "`y`", runner)
+        require_squarable(targets, "`y`", backend)
         column = None if sample_weight is None else backend.from_host(weights[:, None])
         table = Table(runner, X if X.ndim == 2 else X[:, None], targets, weights=column)
 
@@ -228,7 +236,7 @@ def loocv(
         mse, standard_error = _mean_and_error(sums, np.broadcast_to(weights, n))
         best = int(np.argmin(mse))
         if best not in numbers or errors.predictions is None:
-            numbers, alone = [best], LeastSquaresRoute(table, folds, [candidates[best]])
+            ((numbers, alone),) = group_into_routes({best: candidates[best]}, table, folds)
             errors = _Errors(alone, Progress(0, "", False))
         held_out, leverage = (
             xp.asarray(array[numbers.index(best), ...], copy=len(numbers) > 1 or None)  # type: ignore[index]

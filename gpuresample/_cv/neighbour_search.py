@@ -13,11 +13,13 @@ from .._backend.kernel import Kernel, u64
 from .._heap import TIE, offer, replace_farthest
 from .._linalg.blocks import block_rows, for_blocks
 from .._linalg.features import EPSILON, Features
+from .._runtime import checkpoint
 from .neighbour_tree import Tree, suits_tree
 
 # Queries of one team.
 _TILE = 256
 _WIDE = 64
+_HEAP_COST = 4
 
 
 def _sort_heaps(
@@ -139,7 +141,9 @@ class NeighbourSearch:
 
         # Each batch of queries prepares the points anew, which for wide ones is costly.
         tiles = 16 if self._tree else 1 + (self._features.width >= _WIDE)
-        self._features.runner.run(search, len(rows), side * tiles)
+        # A launch cannot be interrupted, and each query puts some multiple of k points in its heap.
+        batch = min(side * tiles, max(1, backend.batch_size(_HEAP_COST * k, 1e-9)))
+        self._features.runner.run(search, len(rows), batch)
         undo = backend.from_host(np.argsort(order))
         return Neighbours(
             xp.take(found.positions, undo, axis=0), xp.take(found.distances, undo, axis=0)
@@ -172,6 +176,7 @@ class NeighbourSearch:
         for visit, block in enumerate(np.argsort(gaps, kind="stable")):
             if gaps[block] > reach:
                 break
+            checkpoint()
             span = slice(int(starts[block]), int(stops[block]))
             points = self._points[span, :]
             bounds = extended(points, width) @ right

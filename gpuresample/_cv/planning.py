@@ -7,17 +7,23 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .._backend import choose_backend, move
-from .._inputs.arrays import as_float64, checked_weights, real_array, require_finite
+from .._inputs.arrays import (
+    as_float64,
+    checked_weights,
+    real_array,
+    require_finite,
+    require_squarable,
+)
 from .._inputs.labels import encode_classes
 from .._inputs.options import make_runner
 from .._linalg.features import width_after
 from .logistic import MAX_PARAMETERS, LogisticRoute
 from .neighbours import NeighboursRoute
-from .recognise import NoRouteError, final_step, recognise, weight_key
+from .recognise import NoRouteError, recognise, weight_key
 from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
 from .task import Task
 
-_ROUGH = "a few rough fits of many coefficients are quicker than exact ones"
+_TOO_MANY = f"more than {MAX_PARAMETERS:,} logistic coefficients"
 
 
 @dataclass
@@ -29,7 +35,7 @@ class Plan:
     @property
     def refits_suit_threads(self) -> bool:
         """Tell whether only scikit-learn's own logistic solver, which frees the GIL, is left."""
-        return set(self.refits.values()) == {_ROUGH}
+        return set(self.refits.values()) == {_TOO_MANY}
 
     def describe(self) -> str:
         names = [route.name for _, route in self.routes]
@@ -58,13 +64,8 @@ def make_plan(task: Task, estimators: list[Any], obstacles: list[str | None]) ->
                 raise
             plan.refits |= dict.fromkeys(candidates, str(reason))
             continue
-        n_fits = len(task.folds) * len(candidates)
         for number, candidate in list(candidates.items()):
-            size = (table.n_classes - 1) * min(candidate.width(table), task.n)
-            if candidate.route is LogisticRoute and (
-                why := _too_large(size, n_fits, task.n, estimators[number], candidate)
-            ):
-                LogisticRoute(table, task.folds, [candidate])  # refuses what no solver could hold
+            if why := _obstacle(candidate, table, task, len(estimators)):
                 plan.refits[number] = why
                 del candidates[number]
         with table.runner.backend.activate():
@@ -72,13 +73,19 @@ def make_plan(task: Task, estimators: list[Any], obstacles: list[str | None]) ->
     return plan
 
 
-def _too_large(size: int, n_fits: int, n_rows: int, estimator: Any, candidate: Candidate) -> str:
-    """Say why Newton's method does not suit a logistic model with this many coefficients."""
-    if size > MAX_PARAMETERS:
-        return f"more than {MAX_PARAMETERS:,} logistic coefficients"
-    is_rough = candidate.strength > 0 and final_step(estimator).tol >= 1e-5
-    if is_rough and size > max(300, 10 * n_fits, n_rows / 50):
-        return _ROUGH
+def _obstacle(candidate: Candidate, table: Table, task: Task, n_candidates: int) -> str:
+    """Say why a candidate's route cannot take it on these data."""
+    size = (table.n_classes - 1) * min(candidate.width(table), task.n)
+    if candidate.route is LogisticRoute and size > MAX_PARAMETERS:
+        LogisticRoute(table, task.folds, [candidate])  # refuses what no solver could hold
+        return _TOO_MANY
+    # Alone it is an error. In a search it fails by itself, and spares the others.
+    if (
+        candidate.route is NeighboursRoute
+        and n_candidates > 1
+        and candidate.strength > task.folds.smallest_train
+    ):
+        return "more neighbours than training rows"
     return ""
 
 
@@ -90,6 +97,10 @@ def _require_known_params(
         raise NoRouteError(f"no exact route for the fit parameter {name!r}")
     if obstacle:
         raise NoRouteError(obstacle)
+
+
+def _holds_objects(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype == object
 
 
 def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Table:
@@ -104,7 +115,12 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
     except TypeError as error:
         if hasattr(task.X, "columns"):  # scikit-learn reads sparse and categorical columns
             raise NoRouteError("X has columns that are not plain numbers") from error
-        raise
+        try:  # and text that spells numbers, in an array of objects
+            X = np.asarray(task.X).astype(
+                float, casting="unsafe" if _holds_objects(task.X) else "no"
+            )
+        except (TypeError, ValueError):
+            raise error from None
     if X.ndim != 2 or X.shape[1] == 0:
         raise ValueError(f"`X` must have rows and columns, not shape {tuple(X.shape)}. Reshape it.")
 
@@ -129,4 +145,5 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
         else:
             y = backend.xp.reshape(as_float64(real_array(task.y, "`y`"), backend), (n, -1))
             require_finite(y, "`y`", runner)
+            require_squarable(y, "`y`", backend)
         return Table(runner, X, y, classes, weights, np.ndim(task.y) > 1)

@@ -23,7 +23,7 @@ from .folds import Folds
 from .route import MISSING_CLASS
 from .score_sheet import ScoreSheet
 from .scoring import Scorer
-from .task import Task, like_input, takes_device_arrays
+from .task import Task, group_params, like_input, takes_device_arrays
 
 _MOST_THREADED_CELLS = 1 << 24
 _FITS_PER_REPORT = 16
@@ -109,6 +109,7 @@ def _outcomes(
         options.error_score,
         options.train_scores,
         worker_device(options.device, task.home) if is_remote else options.device,
+        partial(group_params, groups=task.groups, keeps_model=options.keeps_model),
     )
     share = _Share(job, work, method, folds, get_config())
     pairs = product(range(len(work)), range(len(folds)))
@@ -182,7 +183,7 @@ def _all_classes(task: Task, outcomes: list[Outcome]) -> Any:
         return None
     if isinstance(outcomes[0].classes, list):
         return [np.unique(column) for column in np.asarray(task.y).T]
-    return np.unique(task.y) if np.ndim(task.y) == 1 else outcomes[0].classes
+    return np.unique(task.y) if np.size(task.y) == task.n else outcomes[0].classes
 
 
 def refit_predictions(task: Task, estimator: Any, method: str, *, on_threads: bool) -> Any:

@@ -4,17 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from .._backend import Array, Rows
-from .._linalg.features import Features, Step, width_after
+from .._inputs.arrays import TYPICAL_ROWS
+from .._linalg.features import Features, Magnify, Step, width_after
 from .._runtime import Runner
 from .folds import Folds
 
 #: A multiply-add in a matrix product, as a share of the cost of a draw.
 PRODUCT_COST = 0.02
+# The exponent of two below which a column's low powers may underflow.
+_TINY = -100
 MISSING_CLASS = (
     "Some training set lacks a class, which its model then never predicts. Use stratified folds."
 )
@@ -42,6 +46,20 @@ class Table:
     def is_one_dimensional(self, estimator: Any) -> bool:
         """Tell whether a scikit-learn regressor would predict a vector; Ridge flattens a column."""
         return self.y.shape[1] == 1 and (not self.has_columns or hasattr(estimator, "alpha"))
+
+    @cached_property
+    def magnification(self) -> Magnify | None:
+        """What would bring the columns near 1, if some are so small that their squares vanish."""
+        backend = self.runner.backend
+        sample = backend.to_host(self.X[:: -(-self.X.shape[0] // TYPICAL_ROWS), :])
+        if sample.dtype != np.float64:
+            return None
+        exponents = np.frexp(np.abs(sample).max(axis=0))[1]
+        return (
+            Magnify(tuple(np.minimum(-exponents, 1000).tolist()))
+            if exponents.min() < _TINY
+            else None
+        )
 
     def features(self, steps: tuple[Step, ...], rows: Rows) -> Features:
         return Features(self.runner, self.X, steps, rows)
@@ -100,6 +118,11 @@ class Route(ABC):
         )
 
     @classmethod
+    def prepared(cls, candidate: Candidate, table: Table) -> Candidate:
+        """Return the same model in a form that suits these data."""
+        return candidate
+
+    @classmethod
     def family(cls, candidate: Candidate, table: Table, folds: Folds) -> Hashable:
         """Return what candidates must have in common to share their work."""
         return candidate.steps, candidate.intercept, candidate.weigh_by_distance
@@ -128,6 +151,7 @@ def group_into_routes(
     candidates: dict[int, Candidate], table: Table, folds: Folds
 ) -> list[tuple[list[int], Route]]:
     """Return routes, each with the numbers of its candidates."""
+    candidates = {i: one.route.prepared(one, table) for i, one in candidates.items()}
     families: dict[Hashable, list[int]] = {}
     for number in sorted(
         candidates, key=lambda i: (candidates[i].width(table), candidates[i].strength)

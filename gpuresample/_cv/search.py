@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import clone
-from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 from sklearn.metrics import check_scoring
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -21,6 +21,7 @@ from .final_fit import fit_to_all_rows
 from .results import flexibilities, results_table, simplest_within_one_error
 from .score_sheet import ScoreSheet
 from .scoring import Scorer, named_scorings
+from .solver_check import why_fit_differs
 from .task import Options, Task, like_input, takes_device_arrays, with_host_options
 
 
@@ -136,6 +137,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             self.pre_dispatch,
             self.error_score,
             self.return_train_score,
+            keeps_model=True,
         )
         task = Task(
             self.estimator, X, y, self.cv, params.pop("groups", None), params, scorers, options
@@ -180,6 +182,16 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             fitted |= self._choose(
                 results, estimators, ranked_by, self.refit if is_multimetric else "score"
             )
+        for numbers, route in plan.routes:
+            best = fitted.get("best_index_")
+            if best in numbers and (
+                why := why_fit_differs(route, numbers.index(best), estimators[best])
+            ):
+                task.warn(
+                    f"{why} The scores and `best_estimator_` are those of the best fit, so a fresh "
+                    "`fit` with `best_params_` would give another model.",
+                    ConvergenceWarning,
+                )
         if self.refit:
             started, best = time.perf_counter(), fitted["best_index_"]
             fitted["best_estimator_"] = model = fit_to_all_rows(task, plan, best, estimators[best])
@@ -195,7 +207,8 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         if not np.isnan(means).any():
             return means
         metric = Scorer.make(scorings[name], self.estimator).metric_name if name in scorings else ""
-        if metric == "roc_auc_score" and _some_test_lacks_a_class(task):
+        decides = len(sheet.test) == 1 or name == self.refit
+        if decides and metric == "roc_auc_score" and _some_test_lacks_a_class(task):
             raise ValueError(
                 "AUC is undefined on some test set, and its pooled value is biased. Use stratified "
                 "folds that have every class in each test set, such as `StratifiedKFold`."

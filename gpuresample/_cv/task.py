@@ -3,12 +3,14 @@
 import sys
 import warnings
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import LeaveOneOut, check_cv
+from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._backend import Backend, choose_backend, home_of, is_on_gpu, move, on_host, plain_option
@@ -36,6 +38,31 @@ def with_host_options(estimator: Any) -> Any:
     return clone(estimator).set_params(**moved) if moved else estimator
 
 
+def _plain_targets(y: Any, estimator: Any) -> Any:
+    """Undo the forms of y that scikit-learn would not recognise as labels, and so not stratify."""
+    if is_classifier(estimator) and shape_of(y)[1:] == (1,) and not hasattr(y, "toarray"):
+        y = np.asarray(y)[:, 0] if get_tags(estimator).target_tags.single_output else y
+    if getattr(getattr(y, "dtype", None), "kind", "") == "O" and len(shape_of(y)) == 1:
+        cells = np.asarray(y).tolist()
+        if all(issubclass(kind, Real | np.bool_) for kind in set(map(type, cells))):
+            return np.array(cells)
+    return y
+
+
+def group_params(estimator: Any, groups: Any, keeps_model: bool) -> dict[str, Any]:
+    """Return the fit parameter that hands the groups to an estimator that would go wrong without.
+
+    That is a nested search by groups, or a forest whose out-of-bag rows have twins in the bag.
+    """
+    final = getattr(estimator, "steps", [("", estimator)])[-1][1]
+    is_pipeline, routes = final is not estimator, get_config()["enable_metadata_routing"]
+    splits = "Group" in type(getattr(final, "cv", None)).__name__ and hasattr(final, "refit")
+    bags = keeps_model and getattr(final, "_bags_groups", False) and final.bootstrap
+    if groups is None or not (splits or bags) or (routes and (splits or is_pipeline)):
+        return {}
+    return {f"{estimator.steps[-1][0]}__groups" if is_pipeline else "groups": groups}
+
+
 @dataclass
 class Options:
     device: str | None = None
@@ -45,6 +72,8 @@ class Options:
     pre_dispatch: Any = "2*n_jobs"
     error_score: Any = "raise"
     train_scores: bool = False
+    #: Whether the user ends up with a fitted model, and so with its out-of-bag figures.
+    keeps_model: bool = False
 
 
 class Task:
@@ -81,10 +110,13 @@ class Task:
         self.n = shape[0]
         if y is not None:
             require_length(self.y, "`y`", self.n)
+            self.y = _plain_targets(self.y, estimator)
         self.splitter = check_cv(plain_option(cv), self.y, classifier=is_classifier(estimator))
 
         params = {name: on_host(value) for name, value in params.items() if value is not None}
-        split_params = self._route(estimator, scorers, on_host(groups), params)
+        self.groups = on_host(groups)
+        split_params = self._route(estimator, scorers, self.groups, params)
+        self.groups = split_params.get("groups", self.groups)
         if "groups" in split_params:
             require_length(split_params["groups"], "`groups`", self.n)
         if type(self.splitter) is LeaveOneOut:

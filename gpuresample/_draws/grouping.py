@@ -29,7 +29,7 @@ _on_devices: "WeakKeyDictionary[Grouping, dict[Backend, Array]]" = WeakKeyDictio
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    #: Each row's group, on the host. Every code below ``count`` occurs.
+    #: Each row's group, on the host. Every code below ``count`` occurs, but in one arm of two.
     codes: np.ndarray
     count: int
 

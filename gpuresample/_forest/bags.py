@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backend import Array, Backend
 from .._draws.resampler import Resampler
+from .weighted_bags import BagWeights, WeightedDraws
 
 # Apart from the streams of the bootstrap's samples and of the nodes.
 _STREAM = 1 << 31
@@ -19,6 +20,8 @@ class Bags:
     n_draws: int
     #: Each row's unit, from 1; 0 for a row of zero weight. None if each row is its own.
     units: np.ndarray | None
+    #: If given, rows are drawn by these, from the groups that the tree drew if there are any.
+    weights: BagWeights | None = None
 
     @property
     def n_units(self) -> int:
@@ -42,9 +45,26 @@ class DeviceBags:
         self._bags, self._backend = bags, backend
         self._resampler = Resampler(backend, bags.n_units, np.uint64(bags.key), _STREAM)
         self._units = None if bags.units is None else backend.from_host(bags.units.astype(np.int64))
+        self._weighted = (
+            None
+            if bags.weights is None
+            else WeightedDraws(bags.weights, np.uint64(bags.key), backend)
+        )
 
     def counts(self, start: int, stop: int) -> Array:
-        """Return (trees, rows) floats: how often each row's unit is in each tree's bag."""
+        """Return (trees, rows) floats: how often each row is in each tree's bag."""
+        if self._weighted is None:
+            return self._of_units(start, stop)
+        of_groups = None if self._units is None else self._of_units(start, stop)
+        return self._weighted.counts(self._backend.arange(start, stop), of_groups)
+
+    def seen(self, start: int, stop: int) -> Array:
+        """The same, but zero just where a row is out of bag, which it is not if its group is in."""
+        if self._weighted is None or self._units is not None:
+            return self._of_units(start, stop)
+        return self._weighted.seen(self._backend.arange(start, stop))
+
+    def _of_units(self, start: int, stop: int) -> Array:
         backend, xp = self._backend, self._backend.xp
         if self._bags.n_draws:
             counts = self._resampler.weights(backend.arange(start, stop), self._bags.n_draws)

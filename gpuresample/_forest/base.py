@@ -27,11 +27,13 @@ from .._inputs.labels import as_labels, encode
 from .._inputs.options import flag, make_runner, whole_number
 from .._runtime import Runner
 from . import storage
-from .bags import Bags, sampling_units
-from .columns import Columns, checksum, require_no_infinity
+from .bagging import plan_bags
+from .bags import Bags
+from .columns import Columns
 from .job import Job, fit_needs
 from .layout import MAX_ROWS
-from .parameters import categorical_columns, key_of, limits_of, n_draws_of
+from .matrix_checks import checksum, require_no_infinity
+from .parameters import categories_of, key_of, limits_of
 from .targets import Targets
 from .traversal import DESCENT_COST, DeviceTrees
 from .trees import Collector, Trees
@@ -51,8 +53,8 @@ class Where(NamedTuple):
 class Forest(BaseEstimator):  # type: ignore[misc]
     """Fitted attributes are arrays, numbers and dicts only, so that pickles outlive the code."""
 
-    _takes_device_arrays = True
-    # With metadata routing, groups that are meant for a splitter stay with it unless requested.
+    _takes_device_arrays = _bags_groups = True
+    # With metadata routing, groups that are meant for a splitter need no request to be declined.
     __metadata_request__fit: ClassVar = {"groups": False}
 
     def _store(self, arguments: dict[str, Any]) -> None:
@@ -97,7 +99,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             NaN, None and nulls are missing values.
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
-            Multiplies each row's count in a bag. Rows of weight zero are in no bag.
+            Rows are drawn into bags by their weights. Without bagging, weights multiply them.
         groups : array of shape (n,), optional
             Labels of rows that belong together. Bags then hold whole groups.
         """
@@ -106,7 +108,9 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         if wants_oob and not flag(self.bootstrap, "bootstrap"):
             raise ValueError("`oob_score` needs `bootstrap=True`; without it no row is out of bag.")
         key = self._key if is_continued else key_of(self.random_state)
-        fitted = self._grow((X, y, sample_weight, groups, key), is_continued, wants_oob)
+        fitted = self._grow(
+            (X, y, sample_weight, groups, key, is_continued), is_continued, wants_oob
+        )
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         self.__dict__.update(fitted)
@@ -131,7 +135,9 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 fitted |= self._out_of_bag(runner.backend.to_host(means), job)
         return fitted
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int) -> Job:
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int, is_continued: bool
+    ) -> Job:
         """Check the data and the parameters, and bring X to the device. Nothing is stored."""
         n_trees = whole_number(self.n_estimators, "n_estimators", 1)
         columns = Columns(X)
@@ -144,25 +150,26 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         if groups is not None:
             require_length(groups, "`groups`", n)
             groups = encode(on_host(groups), "`groups`")[1]
-        categories = columns.learn_categories(
-            categorical_columns(self.categorical_features, columns)
-        )
+        categories, ordinal = categories_of(self.categorical_features, columns)
+        version = self._format if is_continued else storage.FORMAT_VERSION
+        if version == 1:  # whose trees know its own numbers of the levels
+            categories, ordinal = self._categories, []
         matrix = columns.matrix(categories)
         if not is_on_gpu(X):
             fitted |= vars(_input_record(X, matrix))
 
-        units = sampling_units(targets.weights, groups)
-        n_units = n if units is None else int(units.max())
-        n_draws = n_draws_of(self.max_samples, flag(self.bootstrap, "bootstrap"), n_units)
-        bags = Bags(key, n, n_draws, units)
+        bags, targets = plan_bags(
+            self, targets, fitted.get("classes_"), groups, key, weights_multiply=version == 1
+        )
         runner = self._runner(matrix, *fit_needs(columns.shape, limits, n_trees), Where())
         with runner.backend.activate():
             matrix = move(matrix, runner.backend)
             require_no_infinity(matrix, runner)
             fitted["_checksum"] = checksum(matrix, runner) + targets.checksum
         fitted |= {"n_features_in_": p, "_categories": categories, "_weights": weights}
-        fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": n_draws, "_units": units}
-        fitted["_format"] = storage.FORMAT_VERSION
+        fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": bags.n_draws, "_units": bags.units}
+        fitted |= dict(zip(storage.BAG_WEIGHTS, bags.weights or [None] * 4, strict=True))
+        fitted |= {"_ordinal": ordinal, "_column_names": columns.text_names, "_format": version}
         return Job(n_trees, matrix, targets, bags, limits, runner, fitted)
 
     def _vector(self, y: Any, n: int) -> np.ndarray:
@@ -187,7 +194,16 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 f"With `warm_start`, `n_estimators` cannot fall below {self._trees.n_trees}."
             )
-        names = ("_checksum", "_n_draws", "_units", "_weights", "_categories", "classes_")
+        names = (
+            "_checksum",
+            "_n_draws",
+            "_units",
+            "_weights",
+            "_categories",
+            "_ordinal",
+            "classes_",
+            *storage.BAG_WEIGHTS,
+        )
         if not all(np.array_equal(fitted.get(name, 0), getattr(self, name, 0)) for name in names):
             raise ValueError(
                 "`warm_start` needs the same data, weights, groups and bagging as the earlier "
@@ -202,7 +218,9 @@ class Forest(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _bags(self) -> Bags:
-        return Bags(self._key, self._n_rows, self._n_draws, self._units)
+        return Bags(
+            self._key, self._n_rows, self._n_draws, self._units, storage.bag_weights(vars(self))
+        )
 
     def _prepared(self, X: Any, where: Where) -> tuple[DeviceTrees, Runner, Array]:
         """Check X against the fit, and bring it and the trees to the device."""
@@ -221,6 +239,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 reset=False,
                 skip_check_array=True,
             )
+        columns.require_order(self._column_names)
         matrix = columns.matrix(self._categories)
         cost = DESCENT_COST * columns.shape[0] * (len(self._roots) - 1)
         runner = self._runner(
@@ -282,6 +301,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 raise ValueError(
                     "This forest was pickled by a newer gpuresample. Upgrade to load it."
                 )
+            state = storage.ABSENT | state
             storage.require_consistent(state)
             # A forest from a machine with a GPU must predict on one without.
             device = str(state["device"]).strip().lower()

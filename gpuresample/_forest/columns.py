@@ -1,6 +1,6 @@
 """Read X as a matrix of numbers, in which a category is its number and anything missing is NaN."""
 
-import hashlib
+import warnings
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -11,12 +11,17 @@ from sklearn.utils import check_array
 from .._backend import Array, home_of, host, is_on_gpu, move, on_host
 from .._inputs.arrays import real_array
 from .._inputs.frames import as_frame
-from .._inputs.labels import is_missing
-from .._runtime import Runner
+from .._inputs.labels import category_order, is_missing
 from .layout import MAX_CATEGORIES, MAX_COLUMNS
+from .text_columns import parsed_numbers, spells_numbers
 
 #: For each categorical column's index, its values and their numbers.
 Categories = dict[int, dict[Any, int]]
+
+
+def split_as_sets(categories: Categories, ordinal: list[int]) -> list[int]:
+    """List the columns whose levels have no order. The others are split by their numbers."""
+    return sorted(categories.keys() - set(ordinal))
 
 
 class Columns:
@@ -50,27 +55,41 @@ class Columns:
     def _places(self) -> dict[Any, int]:
         return {name: place for place, name in enumerate(self.names)}
 
-    def of_labels(self) -> list[int]:
-        """List the columns of strings or of a categorical dtype."""
-        if self._frame is None:
-            maybe = range(self.shape[1]) if self._holds_objects() else ()
-            return [j for j in maybe if _has_strings(self._array[:, j])]
-        import narwhals as nw
+    def of_labels(self, declared: set[int]) -> list[int]:
+        """List the declared columns, those of a categorical dtype, and those of words."""
+        typed: set[int] = set()
+        texts: Any = range(self.shape[1]) if self._holds_objects() else ()
+        if self._frame is not None:
+            import narwhals as nw
 
-        return [
+            dtypes = list(enumerate(self._dtypes))
+            typed = {j for j, dtype in dtypes if dtype in (nw.Categorical, nw.Enum)}
+            texts = [j for j, dtype in dtypes if dtype in (nw.String, nw.Object)]
+        words = {
             j
-            for j, dtype in enumerate(self._frame.schema.values())
-            if dtype in (nw.String, nw.Categorical, nw.Enum)
-            or (dtype == nw.Object and _has_strings(self._column(j)))
-        ]
+            for j in texts
+            if j not in declared
+            and _has_strings(column := self._column(j))
+            and not spells_numbers(*_factorise(column), self.names[j])
+        }
+        return sorted(declared | typed | words)
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return list(self._frame.schema.values())
+
+    @cached_property
+    def _series(self) -> list[Any]:
+        """All at once, since finding one by its position takes time in the number of columns."""
+        return list(self._frame.iter_columns())
 
     def _holds_objects(self) -> bool:
-        return isinstance(self._array, np.ndarray) and self._array.dtype.kind in "OSUT"
+        return isinstance(self._array, np.ndarray) and self._array.dtype.kind == "O"
 
     def _column(self, j: int) -> np.ndarray:
         if self._frame is None:
             return move(self._array[:, j], host)
-        series = self._frame[:, j]
+        series = self._series[j]
         column = np.asarray(series.to_numpy())
         if series.dtype.is_temporal() or column.dtype.kind in "Mm":
             raise TypeError(
@@ -89,25 +108,41 @@ class Columns:
         """Mark the missing cells. In `matrix`, unknown categories are NaN too."""
         return np.stack([is_missing(self._column(j)) for j in range(self.shape[1])], axis=1)
 
-    def learn_categories(self, indices: list[int]) -> Categories:
-        """Number each column's values in sorted order; beyond the limit, the rarest share one."""
-        categories = {}
+    def learn_categories(
+        self, indices: list[int], declared: set[int]
+    ) -> tuple[Categories, list[int]]:
+        """Number each column's levels, and list the columns that are split by those numbers.
+
+        These are the ordered ones that are not ``declared`` sets, and those with too many levels
+        for a set.
+        """
+        categories, ordinal = {}, []
         for j in indices:
-            values, codes = _factorise(self._column(j))
-            counts = np.bincount(codes, minlength=len(values))
-            known = [i for i in range(len(values)) if values[i] is not None]
-            known.sort(
-                key=lambda i: (
-                    not isinstance(values[i], Real),
-                    values[i] if isinstance(values[i], Real) else str(values[i]),
-                )
+            order = None if j in declared else self._own_order(j)
+            categories[j] = _numbered(self._column(j)) if order is None else order
+            if order is not None or max(categories[j].values(), default=0) >= MAX_CATEGORIES:
+                ordinal.append(j)
+        return categories, ordinal
+
+    def _own_order(self, j: int) -> dict[Any, int] | None:
+        """Return the levels of an ordered pandas categorical or a polars enum, seen or not."""
+        native = None if self._frame is None else self._series[j].to_native()
+        levels = category_order(native)
+        if levels is None or not getattr(native.dtype, "ordered", True):  # type: ignore[union-attr]
+            return None
+        return {plain_value(level): number for number, level in enumerate(levels)}
+
+    def require_order(self, names: list[str] | None) -> None:
+        """scikit-learn compares only names that are strings."""
+        if names and (own := self.text_names) and own != names and sorted(own) == sorted(names):
+            raise ValueError(
+                f"The columns of `X` are {own[:9]}, but they were {names[:9]} in the fit. Pass "
+                "them in the same order."
             )
-            if len(known) > MAX_CATEGORIES:
-                known.sort(key=lambda i: -counts[i])
-            categories[j] = {
-                values[i]: min(number, MAX_CATEGORIES - 1) for number, i in enumerate(known)
-            }
-        return categories
+
+    @property
+    def text_names(self) -> list[str] | None:
+        return None if self._frame is None else list(map(str, self.names))
 
     def matrix(self, categories: Categories) -> Array:
         """Return numbers where the input lies. They may be its own memory."""
@@ -116,7 +151,7 @@ class Columns:
         if (
             not categories
             and self._frame is not None
-            and all(t.is_float() or t.is_integer() for t in set(self._frame.schema.values()))
+            and all(t.is_float() or t.is_integer() or t.is_boolean() for t in set(self._dtypes))
         ):
             return real_array(self._frame.to_native(), "`X`")
         if is_on_gpu(self._array):
@@ -143,7 +178,50 @@ class Columns:
                 f"Column {self.names[j]!r} of `X` has strings where the forest was fitted on "
                 "numbers, or the reverse, so no category would match. Give it the type it had."
             )
+        if unknown := [value for value in values if value is not None and value not in numbers]:
+            is_alone = len(unknown) == sum(value is not None for value in values)
+            _warn_of_unknown(self.names[j], unknown, numbers, is_alone)
         return np.array([numbers.get(value, np.nan) for value in values], float)[codes]
+
+
+def _numbered(column: np.ndarray) -> dict[Any, int]:
+    """Number a column's levels in sorted order.
+
+    In a column of names or ids, those that occur once share the last number. A split could use them
+    only to pick out single rows.
+    """
+    values, codes = _factorise(column)
+    counts = np.bincount(codes, minlength=len(values))
+    known = sorted(
+        (i for i, value in enumerate(values) if value is not None),
+        key=lambda i: (False, values[i]) if isinstance(values[i], Real) else (True, str(values[i])),
+    )
+    once = counts[known] == 1
+    if len(known) <= MAX_CATEGORIES or 2 * once.sum() < counts[known].sum():
+        return {values[i]: number for number, i in enumerate(known)}
+    known.sort(key=lambda i: counts[i] == 1)
+    last = len(known) - int(once.sum())
+    return {values[i]: min(number, last) for number, i in enumerate(known)}
+
+
+def _warn_of_unknown(
+    name: Any, unknown: list[Any], numbers: dict[Any, int], is_alone: bool
+) -> None:
+    """New levels are normal, unless they are all that there is or are old ones spelt otherwise."""
+    if len(numbers) > 1 + next(reversed(numbers.values()), 0):  # names or ids, which are always new
+        return
+    spellings = {str(level).strip().casefold(): level for level in numbers}
+    twins = ((new, spellings.get(str(new).strip().casefold())) for new in unknown)
+    new, old = next((pair for pair in twins if pair[1] is not None), (unknown[0], None))
+    if old is not None or (is_alone and numbers):
+        found = (
+            f"has the level {new!r:.60}, where the fit had {old!r:.60}"
+            if old is not None
+            else f"has none of the levels of the fit, but others such as {new!r:.60}"
+        )
+        warnings.warn(
+            f"Column {name!r} of `X` {found}. Unknown levels count as missing.", stacklevel=2
+        )
 
 
 def _as_matrix(X: Any) -> Array:
@@ -158,23 +236,22 @@ def _as_matrix(X: Any) -> Array:
     if np.ma.is_masked(X):
         raise ValueError("`X` has masked values. Pass `X.filled(np.nan)` to treat them as missing.")
     array = np.asarray(X := on_host(X))
-    if array.dtype.kind in "SU" and not isinstance(X, np.ndarray):
-        array = np.array(X, object)  # keeps the numbers in rows that also have strings
+    if array.dtype.kind in "UT":
+        array = np.array(X, object)  # keeps the numbers in a list's rows that also have strings
     if array.ndim != 2 or array.size == 0 or array.dtype.kind == "c":
         check_array(array, dtype=None, ensure_all_finite=False, input_name="X")  # raises
-    return array if array.dtype.kind in "OSUT" else real_array(array, "`X`")
+    return array if array.dtype.kind == "O" else real_array(array, "`X`")
 
 
 def _has_strings(column: np.ndarray) -> bool:
-    if column.dtype.kind != "O":
-        raise TypeError(
-            "`X` is an array of strings, in which numbers cannot be told from categories. Pass a "
-            "data frame, or an array of dtype object."
-        )
-    return any(issubclass(kind, str) for kind in set(map(type, column)))
+    return column.dtype.kind in "UT" or any(
+        issubclass(kind, str) for kind in set(map(type, column))
+    )
 
 
 def _numbers(column: np.ndarray, name: Any) -> np.ndarray:
+    if column.dtype.kind in "OUT" and _has_strings(column):
+        return parsed_numbers(*_factorise(column), name)
     try:
         return real_array(column, f"Column {name!r} of `X`")
     except TypeError as error:
@@ -203,33 +280,3 @@ def _factorise(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return [
         None if missing else v for v, missing in zip(values, is_missing(distinct), strict=True)
     ], codes
-
-
-def require_no_infinity(X: Array, runner: Runner) -> None:
-    xp, flags = runner.backend.xp, []
-    if xp.isdtype(X.dtype, "real floating"):
-        batch = runner.backend.batch_size(X.shape[1], X.shape[1])
-        runner.run(
-            lambda start, stop: flags.append(xp.any(xp.isinf(X[start:stop, :]))), X.shape[0], batch
-        )
-    if any(map(bool, flags)):
-        raise ValueError(
-            "`X` contains infinity. Replace it with a large number, or with NaN if it is missing."
-        )
-
-
-def checksum(X: Array, runner: Runner) -> str:
-    """Return a digest of a matrix, the same for any dtype, layout and device."""
-    backend, xp = runner.backend, runner.backend.xp
-    factors = backend.from_host(np.random.PCG64(0).random_raw(X.shape[1]).view(np.int64) | 1)
-    digests = backend.empty(X.shape[0], "int64")
-
-    def digest_rows(start: int, stop: int) -> None:
-        block = backend.to_float64(X[start:stop, :])
-        bits = backend.bits(xp.where(xp.isnan(block), np.inf, block + 0.0))
-        bits ^= bits >> 32
-        bits *= factors
-        digests[start:stop] = xp.sum(bits, axis=1)
-
-    runner.run(digest_rows, X.shape[0], backend.batch_size(X.shape[1], 16 * X.shape[1]))
-    return hashlib.sha256(backend.to_host(digests).tobytes()).hexdigest()

@@ -24,15 +24,18 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
 
     Parameters
     ----------
-    n_estimators, max_depth, min_samples_split, min_samples_leaf, max_features, max_samples
+    n_estimators, max_depth, min_samples_split, min_samples_leaf, max_features
         As in scikit-learn. If all of a node's features are constant, it draws as many again.
+    max_samples : int, float, "balanced" or dict, optional
+        The rows in a bag, or their share. A dict gives the rows to draw from each class, and
+        "balanced" draws from each as many as the smallest has.
     bootstrap, oob_score, min_impurity_decrease, min_weight_fraction_leaf, warm_start, random_state
         As in scikit-learn. ``warm_start`` needs the same data, and gives the forest of one fit.
     criterion : {"gini", "entropy", "log_loss"}
     class_weight : dict, "balanced" or "balanced_subsample", optional
-        Multiplies the rows' counts in each bag; it does not change the bags.
+        Rows are drawn into bags by these weights. The two names mean the same.
     categorical_features : "from_dtype", list of indices, names or flags, or None
-        Columns to split as sets, besides those of strings or of a categorical dtype.
+        Columns to split as sets, besides those of words or of an unordered categorical dtype.
     voting : {"soft", "hard"}
         Average the leaves' class shares, or count the trees' votes.
     device : {"auto", "cpu", "cuda", "cuda:N"}, optional
@@ -70,7 +73,7 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         max_features: Any = "sqrt",
-        max_samples: float | None = None,
+        max_samples: Any = None,
         bootstrap: bool = True,
         oob_score: Any = False,
         class_weight: Any = None,
@@ -246,5 +249,5 @@ def load(path: Any) -> RandomForestClassifier | RandomForestRegressor:
     """
     kind, params, fitted = storage.read(path)
     forest = (RandomForestClassifier if kind == "classifier" else RandomForestRegressor)()
-    forest.set_params(**params).__dict__.update(fitted, _format=storage.FORMAT_VERSION)
+    forest.set_params(**params).__dict__.update(fitted)
     return forest

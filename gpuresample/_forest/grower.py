@@ -36,6 +36,8 @@ from .trees import Trees
 # Temporary bytes per row and tree, and the cost in draws of a row and feature in one level.
 _ROW_BYTES = 160
 _CELL_COST = 5
+# With more classes, going through a histogram costs more than filling it.
+_CHEAP_CLASSES = 16
 _X_LOG_X = np.arange(4096) * np.log(np.maximum(np.arange(4096), 1))
 
 
@@ -83,7 +85,8 @@ class Grower:
         settings += [
             max(limits.min_split, 2 * limits.min_leaf),
             limits.min_leaf,
-            targets.is_weighted,
+            # A row that is drawn by weight may be drawn more often than its entry can count.
+            is_weighted := targets.is_weighted or bags.weights is not None,
         ]
         settings += [int(limits.min_share * 2**62), *binned.strides, binned.has_categories]
         self._settings = backend.from_host(np.array(settings, np.int64))
@@ -91,14 +94,15 @@ class Grower:
         self._exact_values = backend.from_host(targets.values)
         self._x_log_x = backend.from_host(_X_LOG_X)
         self._rows = backend.from_host(np.arange(self._n_rows) | targets.codes << CODE_SHIFT)
-        self._weights = FixedWeights(targets, backend) if targets.is_weighted else None
+        self._weights = FixedWeights(targets, backend) if is_weighted else None
         with np.errstate(over="ignore", under="ignore"):
             units = 0 if targets.n_classes else -2 * targets.exponent
             # Slightly less, so that rounding does not lose a decrease that is exactly the limit.
             self._min_decrease = float(np.ldexp(limits.min_decrease, units)) * (1 - 1e-8)
-        # A subtree cannot be interrupted, so the more features it tries, the smaller it must be.
+        # A subtree cannot be interrupted, so the more features and classes, the smaller it must be.
+        self._row_cost = limits.max_features * max(1, targets.n_classes / _CHEAP_CLASSES)
         self._subtree_rows = min(
-            backend.tuning.subtree_rows, backend.batch_size(limits.max_features, 1e-9)
+            backend.tuning.subtree_rows, backend.batch_size(self._row_cost, 1e-9)
         )
         self._cells = max(2, 1 + targets.n_classes * (limits.is_entropy or targets.n_classes > 2))
 
@@ -138,7 +142,7 @@ class Grower:
         counts = self._bags.counts(first, stop)
         units = xp.astype(counts, xp.int64) if self._weights is None else self._weights(counts)
         is_in_bag = units > 0
-        everyone = xp.astype(counts, xp.int64) << COUNT_SHIFT
+        everyone = (units if self._weights is None else xp.zeros_like(units)) << COUNT_SHIFT
         everyone |= self._rows
         (places,) = xp.nonzero(xp.reshape(is_in_bag, (-1,)))
         capacity = places.shape[0]
@@ -177,7 +181,7 @@ class Grower:
         teams = min(count, backend.tuning.solo_teams, self._nodes_that_fit(1))
         workspace = self._workspace(teams, ())
         stacks = backend.empty((teams, STACK_DEPTH, NODE_COLUMNS), "int64")
-        cost = 10 * _CELL_COST * self._limits.max_features * growth.entries.shape[1] / max(count, 1)
+        cost = 10 * _CELL_COST * self._row_cost * growth.entries.shape[1] / max(count, 1)
         step = max(teams, backend.batch_size(cost, 1e-9))
         for start in range(0, count, step):
             checkpoint()

@@ -9,6 +9,7 @@ from .._backend import Array, choose_backend, host, move, on_host, worker_device
 from .._runtime import Crew, Progress, Runner, has_cluster
 from .bags import Bags
 from .binning import Binned
+from .columns import split_as_sets
 from .grower import Grower, Limits
 from .targets import Targets
 from .trees import Collector
@@ -30,8 +31,12 @@ class Job:
     #: The attributes that are known before the trees are.
     fitted: dict[str, Any]
 
+    @property
+    def _sets(self) -> list[int]:
+        return split_as_sets(self.fitted["_categories"], self.fitted["_ordinal"])
+
     def binned(self) -> Binned:
-        return Binned(self.X, list(self.fitted["_categories"]), self.runner)
+        return Binned(self.X, self._sets, self.runner)
 
     def grow(self, forest: Collector, device: str | None) -> None:
         """Add the trees that the forest still lacks."""
@@ -41,7 +46,7 @@ class Job:
             return
         device, categorical = (
             worker_device(device, self.runner.backend),
-            [*self.fitted["_categories"]],
+            self._sets,
         )
         build = partial(_Worker, device, len(trees), on_host(self.X), categorical, *parts)
         progress = Progress(len(trees), "trees", self.runner.progress)

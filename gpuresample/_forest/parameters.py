@@ -1,5 +1,6 @@
 """Check a forest's parameters, and resolve them against the data."""
 
+from collections.abc import Mapping
 from math import ceil
 from numbers import Integral, Real
 from typing import Any
@@ -11,7 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from .._backend import plain_option
 from .._draws.philox import key_from
 from .._inputs.options import one_of, whole_number
-from .columns import Columns
+from .columns import Categories, Columns
 from .grower import Limits
 
 # scikit-learn's other arguments, which are accepted only at these defaults.
@@ -80,16 +81,35 @@ def n_draws_of(max_samples: Any, bootstrap: bool, n_units: int) -> int:
         if max_samples is not None:
             raise ValueError("`max_samples` needs `bootstrap=True`.")
         return 0
-    n_draws = (
-        n_units
-        if max_samples is None
-        else _count_or_share(max_samples, "max_samples", 1, n_units, int)
-    )
+    if max_samples is None or is_by_class(max_samples):
+        return n_units
+    n_draws = _count_or_share(max_samples, "max_samples", 1, n_units, int)
     if n_draws > n_units:
         raise ValueError(
             f"`max_samples` is {n_draws}, but there are only {n_units} rows or groups to draw."
         )
     return n_draws
+
+
+def is_by_class(max_samples: Any) -> bool:
+    return isinstance(max_samples, str | Mapping)
+
+
+def class_sizes(max_samples: Any, classes: np.ndarray | None, counts: np.ndarray) -> np.ndarray:
+    """Return the rows to draw from each class, which has ``counts`` rows of positive weight."""
+    if classes is None:
+        raise ValueError(f"A regressor's `max_samples` must be a number, not {max_samples!r}.")
+    if isinstance(max_samples, str):
+        one_of(max_samples, "max_samples", ["balanced"])
+        return np.where(counts > 0, counts[counts > 0].min(), 0)
+    if lacking := [label for label in classes.tolist() if label not in max_samples]:
+        raise ValueError(f"`max_samples` must give rows for every class, but lacks {lacking[:5]}.")
+    sizes = np.array([whole_number(max_samples[x], "max_samples", 1) for x in classes.tolist()])
+    if sizes.sum() > counts.sum():
+        raise ValueError(
+            f"`max_samples` asks for {sizes.sum():,} rows, but there are only {counts.sum():,}."
+        )
+    return np.where(counts > 0, sizes, 0)
 
 
 def key_of(random_state: Any) -> int:
@@ -104,6 +124,11 @@ def key_of(random_state: Any) -> int:
         ) from error
 
 
+def balanced_weights(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    totals = np.bincount(codes, weights)
+    return (1 if weights is None else weights) / np.where(totals > 0, totals, 1)[codes]
+
+
 def class_weights(
     class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray | None, bool]:
@@ -113,8 +138,7 @@ def class_weights(
     if not isinstance(class_weight, dict):
         if one_of(class_weight, "class_weight", ("balanced", "balanced_subsample")) != "balanced":
             return weights, True
-        totals = np.bincount(codes, weights, len(classes))
-        return (1 if weights is None else weights) / np.where(totals > 0, totals, 1)[codes], False
+        return balanced_weights(codes, weights), False
     by_class = compute_class_weight(plain_option(class_weight), classes=classes, y=classes)
     combined = by_class[codes] * (1 if weights is None else weights)
     if not (np.isfinite(combined).all() and (combined >= 0).all() and combined.any()):
@@ -124,13 +148,13 @@ def class_weights(
     return combined, False
 
 
-def categorical_columns(choice: Any, columns: Columns) -> list[int]:
-    """Return the columns that are named, together with those whose values are labels."""
+def categories_of(choice: Any, columns: Columns) -> tuple[Categories, list[int]]:
+    """Return `Columns.learn_categories` of the columns that are named, and of those of labels."""
     if (choice := plain_option(choice)) is None:
-        return []
+        return {}, []
     if isinstance(choice, str):
         one_of(choice, "categorical_features", ["from_dtype"])
-        return columns.of_labels()
+        choice = []
     named, n_columns = list(choice) if np.iterable(choice) else [choice], columns.shape[1]
     if named and all(isinstance(one, bool | np.bool_) for one in named):
         if len(named) != n_columns:
@@ -138,5 +162,5 @@ def categorical_columns(choice: Any, columns: Columns) -> list[int]:
                 f"`categorical_features` has {len(named)} flags for {n_columns} columns."
             )
         named = np.flatnonzero(named).tolist()
-    indices = {columns.index_of(one, "categorical_features") for one in named}
-    return sorted(indices if len(indices) == n_columns else indices | set(columns.of_labels()))
+    declared = {columns.index_of(one, "categorical_features") for one in named}
+    return columns.learn_categories(columns.of_labels(declared), declared)

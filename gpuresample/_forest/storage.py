@@ -6,21 +6,37 @@ import tempfile
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .columns import split_as_sets
 from .layout import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
 from .trees import Trees, find_fault
+from .weighted_bags import BagWeights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = "gpuresample forest"
 # Fitted attributes that are numbers or strings, and those that are arrays.
 _SCALARS = {"n_features_in_": int, "_key": int, "_n_rows": int, "_n_draws": int, "_checksum": str}
 _TREES = ["_nodes", "_roots", "_sets", "_shares"]
 _ARRAYS = [*_TREES, "_importance_sums", "_units", "_weights", "classes_", "feature_names_in_"]
 _ARRAYS += ["oob_decision_function_", "oob_prediction_"]
+BAG_WEIGHTS = [f"_bag_{name}" for name in BagWeights._fields]
+_ARRAYS += BAG_WEIGHTS
+#: What a forest may lack. Version 1 has only the first two.
+ABSENT: dict[str, Any] = dict.fromkeys(["_units", "_weights", "_column_names", *BAG_WEIGHTS]) | {
+    "_ordinal": []
+}
+# Parameters that may be dicts, whose keys JSON would turn into strings.
+_BY_CLASS = ("class_weight", "max_samples")
+
+
+def bag_weights(fitted: Mapping[str, Any]) -> BagWeights | None:
+    arrays = [fitted[name] for name in BAG_WEIGHTS]
+    return None if arrays[0] is None else BagWeights(*arrays)
 
 
 def _plain(value: Any) -> Any:
@@ -38,18 +54,19 @@ def write(path: Any, kind: str, params: dict[str, Any], fitted: dict[str, Any]) 
     params = params | {"oob_score": bool(params["oob_score"]), "device": None}
     if not isinstance(params["random_state"], int | np.integer):
         params["random_state"] = None  # the key that it gave is saved
-    if isinstance(params.get("class_weight"), dict):
-        params["class_weight"] = list(params["class_weight"].items())
+    params |= {k: list(params[k].items()) for k in _BY_CLASS if isinstance(params.get(k), dict)}
     arrays = {name: fitted[name] for name in _ARRAYS if fitted.get(name) is not None}
     header = {
         "format": _MAGIC,
-        "version": FORMAT_VERSION,
+        "version": fitted["_format"],
         "kind": kind,
         "params": params,
         "scalars": {name: fitted[name] for name in _SCALARS},
         "arrays": sorted(name for name in arrays if not arrays[name].dtype.hasobject),
         "oob_score": fitted.get("oob_score_"),
         "categories": [[j, list(numbers.items())] for j, numbers in fitted["_categories"].items()],
+        "ordinal": fitted["_ordinal"],
+        "column_names": fitted["_column_names"],
         "objects": {
             name: arrays.pop(name) for name in list(arrays) if arrays[name].dtype.hasobject
         },
@@ -122,15 +139,16 @@ def _contents(
     if sorted(arrays) != header["arrays"]:
         raise ValueError("an array is missing")
     arrays |= {name: np.array(values, object) for name, values in header["objects"].items()}
-    fitted: dict[str, Any] = {"_units": None, "_weights": None}
+    fitted: dict[str, Any] = ABSENT | {"_format": header["version"]}
+    if header["version"] > 1:
+        fitted |= {"_ordinal": header["ordinal"], "_column_names": header["column_names"]}
     fitted |= {name: arrays[name] for name in _ARRAYS if name in arrays}
     fitted |= {name: header["scalars"][name] for name in _SCALARS}
     fitted["_categories"] = {j: dict(pairs) for j, pairs in header["categories"]}
     if header["oob_score"] is not None:
         fitted["oob_score_"] = header["oob_score"]
     params = dict(header["params"])
-    if isinstance(params.get("class_weight"), list):
-        params["class_weight"] = dict(params["class_weight"])
+    params |= {k: dict(params[k]) for k in _BY_CLASS if isinstance(params.get(k), list)}
     if header["kind"] not in ("classifier", "regressor") or ("classes_" in fitted) != (
         header["kind"] == "classifier"
     ):
@@ -168,10 +186,11 @@ def require_consistent(fitted: dict[str, Any]) -> None:
         units.dtype == np.int32 and units.min() >= 0 and 0 < units.max() <= n
     ):
         raise ValueError("its groups are wrong")
-    numbers = [number for values in categories.values() for number in values.values()]
+    if (by_weight := bag_weights(fitted)) is not None and (fault := by_weight.fault(n)):
+        raise ValueError(fault)
+    sets = split_as_sets(categories, fitted["_ordinal"])
+    numbers = [number for j in sets for number in categories[j].values()]
     if not (set(categories) <= set(range(p)) and set(numbers) <= set(range(MAX_CATEGORIES))):
         raise ValueError("its categories are wrong")
-    if fault := find_fault(
-        Trees(*(fitted[name] for name in _TREES)), p, list(categories), n_classes
-    ):
+    if fault := find_fault(Trees(*(fitted[name] for name in _TREES)), p, sets, n_classes):
         raise ValueError(fault)

@@ -263,11 +263,14 @@ class DeviceTrees:
         elif bags is None:
             self._add(runner, X, range(self.n_trees), None, scale, totals)
         else:
-            device_bags, step = bags.on(backend), backend.batch_size(1e-9, 8 * n, large=True)
+            device_bags, step = (
+                bags.on(backend),
+                backend.batch_size(1e-9, (8 if bags.weights is None else 48) * n, large=True),
+            )
             for first in range(0, self.n_trees, step):
                 trees = range(first, min(first + step, self.n_trees))
                 self._add(
-                    runner, X, trees, device_bags.counts(trees.start, trees.stop), scale, totals
+                    runner, X, trees, device_bags.seen(trees.start, trees.stop), scale, totals
                 )
         with np.errstate(invalid="ignore"):
             return totals[:, :-1] / (totals[:, -1:] * scale)

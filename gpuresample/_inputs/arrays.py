@@ -101,6 +101,13 @@ def require_finite(array: Array, name: str, runner: Runner) -> None:
         finite_range(array, name, backend)
 
 
+def require_squarable(array: Array, name: str, backend: Backend) -> None:
+    """Refuse a matrix whose squared errors would all be zero, going by some of its rows."""
+    largest = np.abs(backend.to_host(array[:: -(-array.shape[0] // TYPICAL_ROWS), :])).max()
+    if 0 < largest < 1e-140:
+        raise ValueError(f"{name} is so small that its squares vanish. Rescale it.")
+
+
 def shape_of(value: Any) -> tuple[int, ...]:
     """Return an array's shape or a list's length, without converting either."""
     if hasattr(value, "shape"):

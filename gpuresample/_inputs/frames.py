@@ -31,12 +31,17 @@ def frame_values(frame: Any, name: str) -> np.ndarray:
     """Return a frame's cells, refusing columns that a joint dtype would turn into numbers."""
     import narwhals
 
-    for column, dtype in frame.schema.items():
+    schema = frame.schema
+    for column, dtype in schema.items():
         if not (dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Object)):
             raise TypeError(
                 f"{name} must hold real numbers, but its column {column!r} is {dtype}. "
                 "Select the numeric columns, or convert this one."
             )
+    # pandas would join booleans and numbers as Python objects, cell by cell.
+    is_mixed = narwhals.Boolean in schema.values() and len(dtypes := set(schema.values())) > 1
+    if is_mixed and narwhals.Object not in dtypes and frame.implementation.is_pandas():
+        return frame.to_native().to_numpy(np.float64, na_value=np.nan)
     return np.asarray(frame.to_native())
 
 
@@ -50,13 +55,14 @@ def as_series(value: Any) -> Any:
 
 
 def take_rows(frame: Any, rows: np.ndarray) -> Any:
-    """Return these rows of a narwhals frame or series, with the same dtypes and a fresh index."""
-    import narwhals
-
-    return narwhals.maybe_reset_index(frame[rows])
+    """Return these rows of a narwhals frame or series, with their dtypes and index labels."""
+    return frame[rows]
 
 
 def with_column(frame: Any, name: Any, values: Any) -> Any:
     import narwhals
 
+    if frame.implementation.is_pandas():  # by position, since its index may repeat labels
+        (native := frame.to_native().copy(deep=False))[name] = values
+        return narwhals.from_native(native)
     return frame.with_columns(narwhals.new_series(name, values, backend=frame.implementation))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import comb
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._backend import Array, Rows
 from .._inputs.arrays import TYPICAL_ROWS, typical_values
 from .._runtime import Runner
 from .blocks import block_rows, reduce_blocks
+from .precision import rounding_of
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -43,7 +45,14 @@ class Powers:
         )
 
 
-Step = Scale | Centre | Powers
+@dataclass(frozen=True)
+class Magnify:
+    """Multiply each column by a power of two, since the squares of some would vanish."""
+
+    exponents: tuple[int, ...]
+
+
+Step = Scale | Centre | Powers | Magnify
 
 
 def width_after(steps: tuple[Step, ...], n_inputs: int) -> int:
@@ -67,6 +76,8 @@ class Features:
                 self.width = step.width(self.width)
             elif isinstance(step, Scale):
                 self._maps.append(self._standardiser(step, rows))
+            elif isinstance(step, Magnify):
+                self._maps.append(runner.backend.from_host(np.ldexp(1.0, step.exponents)).__mul__)
             else:
                 self._maps.append(self._shifter(self.typical(rows)))
 
@@ -77,6 +88,13 @@ class Features:
         for apply in self._maps:
             block = apply(block)
         return block
+
+    @cached_property
+    def rounding(self) -> np.ndarray:
+        """Each feature's relative error, if X came from float32."""
+        sample = self._X[:: -(-self._X.shape[0] // TYPICAL_ROWS), :]
+        errors = rounding_of(self.runner.backend.to_host(sample).astype(np.float64))
+        return errors if len(errors) == self.width else np.full(self.width, errors.max())
 
     def typical(self, rows: Rows) -> Array:
         spaced = np.asarray(rows[:: -(-len(rows) // TYPICAL_ROWS)])

@@ -80,6 +80,8 @@ class Products:
         standardise: bool = False,
     ) -> None:
         self._design, self._list_roots = design, roots
+        #: Whether any basis so far was beyond the cross-products.
+        self.is_ill_conditioned = False
         self._tolerance = EPSILON * max(n_rows, design.width)
         lead = design.lead
         self.weight = grams[:, 0, 0] if lead else np.ones(len(grams))
@@ -123,7 +125,9 @@ class Products:
 
     def basis(self, width: int, alpha: float) -> Basis:
         """Return a basis for this alpha alone."""
-        whitener, projection, rank = self._by_cholesky(width, alpha) or self._by_svd(width, alpha)
+        by_cholesky = self._by_cholesky(width, alpha)
+        self.is_ill_conditioned |= by_cholesky is None
+        whitener, projection, rank = by_cholesky or self._by_svd(width, alpha)
         target_means = self._means[..., self._design.features.width :]
         stiffness = np.zeros(projection.shape[:2])
         means = self._means[..., :width]
@@ -175,7 +179,13 @@ class Products:
         if alpha > 0:
             matrix = np.concatenate([matrix, np.sqrt(alpha) * metric * np.eye(width)], axis=1)
         left, values, right = np.linalg.svd(matrix * scales, full_matrices=False)
-        kept = (values > self._tolerance * np.maximum(values[:, :1], 1))[:, None, :]
+        # A direction no larger than the data's own rounding along it is not data.
+        rounding = self._design.features.rounding[:width] * (alpha == 0)
+        shifts = self._design.shift[self._design.lead :][:width] ** 2 * self.weight[:, None]
+        errors = rounding * np.sqrt(self._squares[:, :width] + shifts) * scales[:, 0]
+        noise = np.linalg.norm(right * errors[:, None, :], axis=2)
+        noise = np.maximum(noise, self._tolerance * np.maximum(values[:, :1], 1))
+        kept = np.logical_and.accumulate(values > noise, axis=1)[:, None, :]
         whitener = scales.mT * right.mT * (kept / np.where(kept, values[:, None, :], 1.0))
         targets = self._root[:, :width, self._design.features.width :]
         projection = (left[:, :width] * kept).mT @ targets
@@ -183,7 +193,8 @@ class Products:
         if (rank < np.count_nonzero(scales, axis=(1, 2))).any():
             # Scaling columns changed which solution is shortest: remove its part in the null space.
             null = (right.mT * ~kept)[..., ::-1]
-            null[np.abs(null) < self._tolerance] = 0  # rounding, which unequal scales would magnify
+            # Rounding, which unequal scales would magnify.
+            null[np.abs(null) < max(self._tolerance, 4 * rounding.max())] = 0
             unscaled = metric * np.where(scales > 0, scales, 1.0).mT * null
             span = np.linalg.qr(unscaled).Q * ~kept[..., ::-1]
             whitener -= span @ (span.mT @ (metric * whitener)) / metric

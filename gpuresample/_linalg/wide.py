@@ -48,7 +48,8 @@ class Wide:
         else:
             left, values, right = xp.linalg.svd(self._centred(self._columns), full_matrices=False)
             values = backend.to_host(values)
-            rank = int((values > EPSILON * design.width * values[0]).sum())
+            tolerance = max(EPSILON * design.width, design.features.rounding.min())
+            rank = int((values > tolerance * values[0]).sum())
             self.values, left, self._right = values[:rank], left[:, :rank], right[:rank, :]
         self._left, self.rank = backend.to_host(left), np.array([len(self.values)])
 

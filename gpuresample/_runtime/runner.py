@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .._backend import Backend, is_out_of_memory
+from .._backend.interrupts import CancelledError, current_run
 from .progress import Progress
 from .threads import serial_blas, thread_count
 
@@ -19,18 +20,6 @@ _THREADED_DIMENSION = 400
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_current: ContextVar["_Batches"] = ContextVar("gpuresample_batches")
-
-
-class _CancelledError(Exception):
-    pass
-
-
-def checkpoint() -> None:
-    """Abandon a long batch if its run has been interrupted, or has failed on another thread."""
-    if (batches := _current.get(None)) and batches.is_cancelled:
-        raise _CancelledError
 
 
 @dataclass(frozen=True)
@@ -106,7 +95,7 @@ class Runner:
     def _drain(
         self, batches: "_Batches", work: Callable[[int, int], None], progress: Progress
     ) -> None:
-        token = _current.set(batches)
+        token = current_run.set(batches)
         queued: deque[Callable[[], None]] = deque()
         try:
             while span := batches.take():
@@ -121,13 +110,13 @@ class Runner:
                 else:
                     queued.append(self.backend.mark())
                     progress.advance(len(span))
-        except _CancelledError:
+        except CancelledError:
             pass  # the thread that cancelled reports why
         except BaseException:
             batches.cancel()
             raise
         finally:
-            _current.reset(token)
+            current_run.reset(token)
 
 
 class _Batches:

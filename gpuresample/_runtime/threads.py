@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from .._backend.interrupts import uninterrupted
+
 
 def thread_count(n_jobs: int | None) -> int:
     """Resolve ``n_jobs``: None is this process's share of the cores, and -1 all of them."""
@@ -38,21 +40,41 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
+        self._users: set[object] = set()
+        self._limit: Any = None
+        os.register_at_fork(
+            before=self._lock.acquire,
+            after_in_parent=self._lock.release,
+            after_in_child=self._in_child,
+        )
+
+    def _in_child(self) -> None:
+        """The other threads' jobs do not go on here."""
+        self._lock.release()
+        self._users.clear()
+        self._leave(None)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-            self._users += 1
+        pools, user = _thread_pools(), object()
         try:
+            with uninterrupted(), self._lock:
+                self._users.add(user)
+                self._limit = self._limit or pools.limit(limits=1, user_api="blas")
             yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
+            try:
+                self._leave(user)
+            except KeyboardInterrupt:  # it came just before Ctrl-C was held back
+                self._leave(user)
+                raise
+
+    def _leave(self, user: object) -> None:
+        with uninterrupted(), self._lock:
+            self._users.discard(user)
+            if self._limit is not None and not self._users:
+                self._limit.restore_original_limits()
+                self._limit = None
 
 
 serial_blas = _SerialBlas()

@@ -75,6 +75,14 @@ def only_free(n_bytes):
     pool = cupy.get_default_memory_pool()
     gc.collect()
     pool.free_all_blocks()
+    # What is left of blocks that other tests still hold a part of must not count.
+    pool.set_limit(pool.total_bytes() or 1)
+    plugs, size = [], 1 << 30
+    while pool.free_bytes():
+        try:
+            plugs.append(pool.malloc(size := min(size, pool.free_bytes())))
+        except MemoryError:
+            size //= 2
     pool.set_limit(pool.total_bytes() + n_bytes)
     try:
         yield

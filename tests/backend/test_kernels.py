@@ -76,11 +76,11 @@ MODULES = {
 PROGRAM = """
 import numpy as np
 from cached_body import body
-from gpuresample._backend import cpu_compiler, host
+from gpuresample._backend import cpu_builds, host
 from gpuresample._backend.kernel import Kernel
 out = np.zeros(1)
 host.launch(Kernel(body), 1, out)
-(built,) = cpu_compiler._built.values()
+(built,) = cpu_builds._built.values()
 print(out[0], len(built.stats.cache_hits))
 """
 

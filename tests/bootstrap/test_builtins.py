@@ -192,9 +192,8 @@ def test_names_and_library_functions_run_as_builtins(name, monkeypatch):
 
     x = np.arange(20.0)
     expected = replicates(x, getattr(gr.stats, name)())
-    monkeypatch.setattr(
-        MomentEstimator, "replicates", lambda self, start, stop: np.arange(start, stop)
-    )
+    marked = getattr(np, name)(x) + np.arange(-30, 30)
+    monkeypatch.setattr(MomentEstimator, "replicates", lambda self, start, stop: marked[start:stop])
     for statistic in (name.upper(), getattr(np, name), getattr(cupy, name)):
-        assert replicates(x, statistic).tolist() == list(range(60))
+        assert replicates(x, statistic).tolist() == marked.tolist()
     assert_allclose(replicates(x, lambda x: getattr(np, name)(x)), expected)

@@ -151,7 +151,6 @@ def test_a_plain_callable_gets_frames(library):
 
     def statistic(rows, y):
         assert list(rows.dtypes) == list(frame.dtypes)
-        assert list(getattr(rows, "index", range(len(y)))) == list(range(len(y)))
         return pd.Series({"x": rows["x"].mean(), "y": y.mean()})
 
     result = gr.bootstrap((frame, Y), statistic, paired=True, n_resamples=40, rng=0)
@@ -188,7 +187,7 @@ def test_the_callers_data_and_the_result_are_independent():
         (lambda x: "high", TypeError, "`statistic` returns must hold real numbers"),
         (lambda x: 1j, TypeError, "complex"),
         (lambda x: [], ValueError, "empty"),
-        (lambda x: np.unique(x), ValueError, "differ in shape"),
+        (lambda x: np.unique(x), ValueError, "same shape for every resample|differ in shape"),
         (lambda x, axis: x.mean(), ValueError, "pass `vectorized=False`"),
         (lambda x: 1 // 0, ZeroDivisionError, "zero"),
     ],

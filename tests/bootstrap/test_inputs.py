@@ -107,11 +107,7 @@ BAD_DATA = [
     (pd.DataFrame(np.c_[X, X], columns=["a", "a"]), "mean", "repeats a column name"),
     (pl.LazyFrame({"a": X}), "mean", "collect"),
     ((X, X), gr.stats.from_moments(lambda m, c: m[..., 0] / (m[0, 0, 0] * m.shape[0])), "mixes"),
-    (
-        pd.DataFrame({"a": X, "b": X}),
-        gr.stats.from_moments(lambda m, c: c[..., 0, 1]),
-        "one sample",
-    ),
+    (X, gr.stats.from_moments(lambda m, c: c[..., 0, 1]), "one sample"),
     (X, gr.stats.var(ddof=8), "`ddof` must be below"),
     (X, "average", "`statistic` must be one of 'mean'"),
     (X, 3, "`statistic` must be a function"),
@@ -165,7 +161,7 @@ def test_contradictory_options():
 
 def test_a_result_too_big_is_refused_at_once(backend, monkeypatch):
     monkeypatch.setattr(type(backend), "launch", None)
-    with pytest.raises(MemoryError, match=r"needs 8,016.00 GB.*Lower `n_resamples`"):
+    with pytest.raises(MemoryError, match=r"needs 8,040.00 GB.*Lower `n_resamples`"):
         gr.bootstrap(
             (np.ones((5, 1000)),), "mean", n_resamples=10**9, method="basic", device=backend.name
         )

@@ -128,14 +128,14 @@ def test_auc_with_one_positive(device):
     with pytest.warns(DegenerateDataWarning) as caught:
         result = gr.bootstrap((truth, scores), "roc_auc", n_resamples=3000, rng=0, device=device)
     assert "Stratified" in str(caught[0].message)
-    assert "percentile" in str(caught[1].message)
+    assert "one or two rows" in str(caught[1].message)
+    assert np.isnan(result.confidence_interval).all()
     assert result.n_undefined / 3000 == pytest.approx(0.358, abs=0.03)
-    assert result.method == "expanded percentile"
     result = gr.bootstrap((truth, scores), "roc_auc", n_resamples=99, scheme=Stratified(truth))
     assert (result.n_undefined, result.method) == (0, "expanded BCa")
-    with pytest.warns(DegenerateDataWarning, match="zero width"):
+    with pytest.warns(DegenerateDataWarning, match="All replicates are equal"):
         perfect = gr.bootstrap((scores > 9, scores), "roc_auc", n_resamples=99, rng=0)
-    assert perfect.confidence_interval == (1, 1)
+    assert perfect.confidence_interval == (0, 1)
 
 
 def test_classes_may_be_strings():

@@ -13,7 +13,7 @@ from sklearn import metrics
 from sklearn import model_selection as sk
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, UndefinedMetricWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, SGDRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -23,6 +23,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import gpuresample as gr
+from gpuresample._cv import planning
 
 from ..emulator import is_emulated
 from ..helpers import dataset
@@ -159,7 +160,8 @@ def auto_search(device, cv, **options):
     estimator = make_pipeline(PolynomialFeatures(), LinearRegression())
     grid = {"polynomialfeatures__degree": range(1, 11)}
     search = gr.GridSearchCV(estimator, grid, cv=cv, scoring=MSE, device=device, **options)
-    return search.fit(auto[["horsepower"]], auto.mpg), auto
+    with pytest.warns(ConvergenceWarning, match="StandardScaler"):
+        return search.fit(auto[["horsepower"]], auto.mpg), auto
 
 
 def test_the_best_estimator_predicts_as_the_model_that_was_scored(device):
@@ -175,7 +177,8 @@ def test_the_best_estimator_predicts_as_the_model_that_was_scored(device):
 
     years = np.arange(1990, 2020)
     y = np.sin(years / 3)
-    search.set_params(param_grid={"polynomialfeatures__degree": [6]}).fit(years[:, None], y)
+    with pytest.warns(ConvergenceWarning):
+        search.set_params(param_grid={"polynomialfeatures__degree": [6]}).fit(years[:, None], y)
     assert_allclose(
         search.predict(years[:, None]), np.polynomial.Polynomial.fit(years, y, 6)(years)
     )
@@ -376,13 +379,8 @@ def test_data_that_only_a_refit_can_read():
     assert search.best_index_ == 1
 
 
-def test_a_few_rough_fits_of_many_coefficients_are_refitted():
-    wide, y = make_data(0, 2, p=310, n=320)
-    assert "rough fits" in gr.GridSearchCV(LogisticRegression(C=0.01), {}, cv=2).fit(wide, y).route_
-    assert gr.GridSearchCV(logistic(0.01), {}, cv=2).fit(wide, y).route_ == "logistic"
-
-
-def test_rough_fits_on_threads_score_as_scikit_learns_and_keep_the_warning_filters():
+def test_huge_logistic_fits_run_on_threads_and_keep_the_warning_filters(monkeypatch):
+    monkeypatch.setattr(planning, "MAX_PARAMETERS", 300)
     wide, y = make_data(0, 2, p=310, n=320)
     estimator, filters = LogisticRegression(C=0.01), list(warnings.filters)
     options = {"cv": 20, "scoring": "neg_log_loss"}

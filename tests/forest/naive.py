@@ -3,8 +3,15 @@
 from functools import cache
 
 import numpy as np
+from sklearn.base import clone
 
 import gpuresample as gr
+
+
+def counts_of(forest):
+    return np.array(
+        [np.bincount(bag, minlength=forest._n_rows) for bag in forest.estimators_samples_]
+    )
 
 
 class Fitted:
@@ -12,14 +19,15 @@ class Fitted:
         self.X, self.y, self.weights, self.groups = X, y, weights, groups
         self.forest = forest.fit(X, y, weights, groups)
         self.n_trees, self.n_classes = forest.n_estimators, len(getattr(forest, "classes_", ()))
-        bags = forest.estimators_samples_
-        self.counts = np.stack([np.bincount(bag, minlength=len(y)) for bag in bags])
-        self.is_oob, self.leaves = self.counts == 0, forest.apply(X).T
+        self.counts, self.leaves = counts_of(forest), forest.apply(X).T
+        # A row is out of bag if its group is, and equal weights draw the same groups whole.
+        self.is_oob = counts_of(clone(forest).fit(X, y, 1.0 * (weights > 0), groups)) == 0
+        assert not self.counts[self.is_oob].any()
 
     def _leaf_weights(self, X):
         leaves = self.leaves if X is None else self.forest.apply(X).T
         is_shared = leaves[:, :, None] == self.leaves[:, None]
-        return is_shared * (self.counts * self.weights)[:, None]
+        return is_shared * self.counts[:, None]
 
     def neighbours(self, X=None):
         """Return (trees, rows, training rows) shares of each row's leaf."""

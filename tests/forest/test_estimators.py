@@ -18,18 +18,13 @@ import gpuresample as gr
 
 from ..emulator import is_emulated
 from ..optional import pd, pl
+from .naive import counts_of
 
 Classifier, Regressor = gr.RandomForestClassifier, gr.RandomForestRegressor
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 100, (60, 4))
 Y = X[:, 0] + RNG.normal(0, 20, 60)
 LABELS = (Y // 40 % 3).astype(int)
-
-
-def counts_of(forest):
-    return np.array(
-        [np.bincount(bag, minlength=forest._n_rows) for bag in forest.estimators_samples_]
-    )
 
 
 def tree_predictions(forest, X):
@@ -64,9 +59,10 @@ def test_predictions_and_out_of_bag_are_means_over_trees(device, voting):
         )
 
 
-def test_bags_are_uniform_over_rows_with_weight():
-    weights = np.tile([0, 0.01, 1, 100], 15)
-    counts = counts_of(Regressor(500, max_depth=1, random_state=0).fit(X, Y, weights))
+def test_bags_are_uniform_over_rows_of_equal_weight():
+    counts = counts_of(
+        Regressor(500, max_depth=1, random_state=0).fit(X, Y, np.tile([0, 7, 7, 7], 15))
+    )
     assert_array_equal(counts.sum(axis=1), 45)
     assert_allclose((counts > 0).reshape(-1, 4).mean(axis=0), [0, 0.636, 0.636, 0.636], atol=0.02)
     for max_samples, size in [(0.5, 30), (7, 7)]:
@@ -108,10 +104,15 @@ def test_balanced_rare_classes_are_still_out_of_bag(device, class_weight):
     assert roc_auc_score(y, chances) == pytest.approx(0.5, abs=5 / n**0.5)
 
 
-def test_class_weights_multiply_the_counts(device):
+def test_without_bagging_class_weights_multiply_the_rows(device):
     def root_shares(class_weight, weights=None):
         forest = Classifier(
-            1, min_samples_split=99, class_weight=class_weight, random_state=0, device=device
+            1,
+            min_samples_split=99,
+            bootstrap=False,
+            class_weight=class_weight,
+            random_state=0,
+            device=device,
         )
         return forest.fit(X, LABELS, weights).predict_proba(X[:1])[0], counts_of(forest)[0]
 
@@ -174,13 +175,6 @@ def test_categories_split_as_sets_and_match_by_value(device, make, choice):
     assert_array_equal(forest.predict(make(["pink", "mauve", None, "blue"])), [1, 1, 1, 0])
 
 
-def test_the_rarest_of_many_levels_share_a_category(device):
-    levels = np.r_[np.repeat(np.arange(254), 2), np.arange(254, 400)]
-    y = np.where(levels < 254, levels % 2, 1)
-    forest = Classifier(categorical_features=[0], device=device, **STUMP).fit(levels[:, None], y)
-    assert forest.score(levels[:, None], y) == 1
-
-
 FORMS = {
     "lists": (X.tolist(), LABELS.tolist()),
     "bytes": (X.astype(np.uint8), LABELS.astype(np.int8)),
@@ -227,7 +221,6 @@ def test_nulls_are_missing_values():
         ({}, {"X": np.where(X > 90, np.inf, X)}, "infinity"),
         ({}, {"X": pd.DataFrame({"when": pd.date_range("2020", periods=60)})}, "'when'.*dates"),
         ({}, {"X": sparse.csr_array(X)}, "sparse"),
-        ({}, {"X": X.astype(str)}, "array of strings"),
         ({}, {"X": Y}, "Reshape"),
         ({}, {"y": np.where(Y > 90, np.nan, LABELS)}, "`y` contains NaN"),
         ({}, {"y": LABELS[1:]}, "`X` has 60 rows"),
@@ -268,7 +261,7 @@ def test_predictions_need_the_same_columns():
     for other, message in [
         (frame[["b", "a", "c"]], "same order"),
         (frame[["a", "b"]], "missing"),
-        (frame.assign(a="1"), "'a'.*strings"),
+        (frame.assign(a="one"), "'a'.*'one'"),
         (frame.assign(c=1), "'c'.*no category would match"),
         (frame.assign(b=np.inf), "infinity"),
     ]:

@@ -72,6 +72,7 @@ def test_each_split_is_an_exact_best_one(
     )
     forest.fit(X, y, sample_weight=weights if weighted else None)
 
+    weights = np.ones(n) if bootstrap else weights  # bags are drawn by them instead
     falls = [check_tree(forest, tree, X, y, weights, categorical) for tree in range(2)]
     expected = sum(fall / fall.sum() for fall in falls if fall.sum() > 1e-9) + np.zeros(4)
     assert_allclose(forest.feature_importances_, expected / (expected.sum() or 1), atol=1e-6)

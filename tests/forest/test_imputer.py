@@ -109,7 +109,8 @@ def test_polars_frames_and_new_rows():
         assert filled[name].to_list() == frame[name].tolist()
     assert filled["id"][3:20].to_list() == frame["id"][3:20].tolist()
     new = holes.iloc[[4, 5]].assign(text=[None, "unseen"], level=pd.Categorical(["mid", None]))
-    new = imputer.transform(new)
+    with pytest.warns(UserWarning, match="'text'.*'unseen'"):
+        new = imputer.transform(new)
     assert (new["text"].tolist(), new["level"].tolist()) == (["y", "unseen"], ["mid", "high"])
 
 
@@ -120,8 +121,8 @@ def test_extreme_constant_and_empty_columns():
     assert np.isfinite(filled).all()
     assert filled[3, 1] == pytest.approx(0.1)
     X[:, 1] = np.nan
-    with pytest.raises(ValueError, match="Column 1 of `X` has no value"):
-        gr.ProximityImputer().fit(X)
+    with pytest.warns(UserWarning, match="Column 1 of `X` has no value"):
+        assert not gr.ProximityImputer(SMALL).fit_transform(X)[:, 1].any()
 
 
 @parametrize_with_checks([gr.ProximityImputer(SMALL, max_iter=2)])

@@ -127,7 +127,7 @@ def first_split(arrays):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a, h: h.update(version=2), "Upgrade"),
+        (lambda a, h: h.update(version=3), "Upgrade"),
         (lambda a, h: h.update(format="other"), "another kind"),
         (lambda a, h: h["scalars"].update(n_features_in_=1), "disagree in size"),
         (lambda a, h: h["scalars"].update(_n_draws=10**9), "out of range"),

@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from ..._backend import finishes_on_cpu
 from ..base import Forest, Where
-from ..columns import Categories
+from ..columns import Categories, split_as_sets
 from ..estimators import RandomForestRegressor
 from ..layout import MAX_CATEGORIES
 from .leaf_index import LeafIndex
@@ -44,17 +44,21 @@ class Donors:
     exponents: np.ndarray
     #: Columns to fill, the columns that their trees read, and those trees.
     parts: list[tuple[list[int], list[int], list[Forest]]] = field(default_factory=list)
+    #: The categorical columns that trees split by their levels' numbers.
+    ordinal: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, observed: np.ndarray, categories: Categories) -> "Donors":
-        is_missing, exponents = np.isnan(observed), np.frexp(np.nanmax(abs(observed), axis=0))[1]
-        starts = np.ldexp(np.nanmedian(np.ldexp(observed, -exponents), axis=0), exponents)
+    def of(cls, observed: np.ndarray, categories: Categories, ordinal: list[int]) -> "Donors":
+        """A column with no value has no donor, and is filled with its first level or with 0."""
+        is_missing = np.isnan(observed)
+        known = np.where(is_missing.all(axis=0), 0.0, observed)
+        exponents = np.frexp(np.nanmax(abs(known), axis=0))[1]
+        starts = np.ldexp(np.nanmedian(np.ldexp(known, -exponents), axis=0), exponents)
         for j, numbers in categories.items():
-            counts = np.bincount(observed[~is_missing[:, j], j].astype(int))
+            counts = np.bincount(observed[~is_missing[:, j], j].astype(int), minlength=1)
             starts[j] = counts[: _n_candidates(numbers)].argmax()
-        return cls(
-            np.where(is_missing, starts, observed), is_missing, categories, starts, exponents
-        )
+        table = np.where(is_missing, starts, observed)
+        return cls(table, is_missing, categories, starts, exponents, ordinal=ordinal)
 
     def _components(
         self, columns: list[int], seeds: np.random.Generator
@@ -108,7 +112,8 @@ class Donors:
         components, variances = self._components(filled, seeds)
         total = np.cumsum(variances + 1e-300)
         counts = np.diff(np.round(n_trees * total / total[-1]), prepend=0)
-        categorical = [place for place, j in enumerate(read) if j in self.categories]
+        sets = split_as_sets(self.categories, self.ordinal)
+        categorical = [place for place, j in enumerate(read) if j in sets]
         settings = settings | {"categorical_features": categorical, "random_state": seeds}
         if isinstance(settings["max_features"], Integral):
             settings["max_features"] = min(int(settings["max_features"]), len(read))
@@ -150,15 +155,21 @@ class Donors:
             means = np.ldexp(totals / np.maximum(counts, 1), exponents)
             rows[:, numeric] = np.where(counts > 0, means, rows[:, numeric])
         for j in set(needed) & set(self.categories):
-            flags = self.table[:, [j]] == np.arange(_n_candidates(self.categories[j]))
-            votes = sums(flags & ~self.is_missing[:, [j]])
-            rows[:, j] = np.where(votes.any(axis=1), votes.argmax(axis=1), rows[:, j])
+            most, count = np.zeros(len(rows)), _n_candidates(self.categories[j])
+            for first in range(0, count, MAX_CATEGORIES):  # a few levels at a time, to bound memory
+                flags = self.table[:, [j]] == np.arange(first, min(first + MAX_CATEGORIES, count))
+                votes = sums(flags & ~self.is_missing[:, [j]])
+                rows[:, j] = np.where(
+                    votes.max(axis=1) > most, first + votes.argmax(axis=1), rows[:, j]
+                )
+                most = np.maximum(most, votes.max(axis=1))
         return rows
 
 
 def _n_candidates(numbers: dict[Any, int]) -> int:
-    """Count the levels that can win a vote: all but the one that pools the rarest."""
-    return len(numbers) if len(numbers) <= MAX_CATEGORIES else MAX_CATEGORIES - 1
+    """Count the levels that can win a vote: all but the rare ones that share the last number."""
+    last = max(numbers.values(), default=0)
+    return last + 1 if len(numbers) <= last + 1 else max(last, 1)
 
 
 class _Neighbours:

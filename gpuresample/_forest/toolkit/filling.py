@@ -12,7 +12,7 @@ def boolean_columns(X: Any) -> list[int]:
     """Find them at fit, since a later batch may hold nothing but their gaps."""
     if (frame := as_frame(X)) is None:
         return []
-    firsts = [column.drop_nulls()[0] for column in frame.iter_columns()]
+    firsts = [next(iter(column.drop_nulls()[:1]), None) for column in frame.iter_columns()]
     return [j for j, first in enumerate(firsts) if isinstance(first, bool | np.bool_)]
 
 
@@ -24,6 +24,8 @@ def filled_like(
     for j in np.flatnonzero(is_missing.any(axis=0)).tolist():
         (rows,) = np.nonzero(is_missing[:, j])
         values = table[rows, j]
+        if j in categories and not categories[j]:
+            continue  # the fit saw no level to fill in
         if j in categories:  # which are listed in the order of their numbers
             values = np.fromiter(categories[j], object)[values.astype(int)]
         elif j in booleans:
@@ -41,7 +43,9 @@ def filled_like(
         for j, (rows, values) in fills.items():
             out.isetitem(j, _filled_in_pandas(X.iloc[:, j], rows, values))
         return out
-    columns = [_filled_series(frame[:, j], *fills[j]) for j in fills]
+    columns = [
+        _filled_series(one, *fills[j]) for j, one in enumerate(frame.iter_columns()) if j in fills
+    ]
     return frame.with_columns(columns).to_native()
 
 
@@ -70,6 +74,8 @@ def _filled_in_pandas(column: Any, rows: np.ndarray, values: np.ndarray) -> Any:
         values = _as_whole_or_not(values, kind == "boolean", largest)
         if values.dtype.kind == "f" and column.dtype.kind in "iu":
             column = column.astype("Float64")
+        elif values.dtype.kind == "f" and kind == "string":  # text that spells numbers
+            values = values.astype(str)
         elif present.empty and isinstance(values[0], str | np.bool_):
             column = column.astype(object)
     column = column.copy()

@@ -1,5 +1,6 @@
 """`ProximityImputer`: fill missing cells from the rows that share a row's leaves."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,9 +12,10 @@ from ..._backend import choose_backend, finishes_on_cpu, home_of, host, move, on
 from ..._inputs.options import whole_number
 from ..._runtime import Runner
 from ..base import Where
-from ..columns import Columns, require_no_infinity
+from ..columns import Columns
 from ..estimators import RandomForestRegressor
-from ..parameters import categorical_columns, key_of
+from ..matrix_checks import require_no_infinity
+from ..parameters import categories_of, key_of
 from .donors import Donors
 from .filling import boolean_columns, filled_like
 from .study import require_forest
@@ -79,15 +81,15 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
     def _fit(self, X: Any, template: Any, key: int) -> Self:
         n_iterations = whole_number(self.max_iter, "max_iter", 1)
         seeds, columns = np.random.default_rng(key), Columns(X)
-        categories = columns.learn_categories(
-            categorical_columns(template.categorical_features, columns)
-        )
+        categories, ordinal = categories_of(template.categorical_features, columns)
         observed = _host_matrix(columns, categories)
         for j in np.flatnonzero(np.isnan(observed).all(axis=0)):
-            raise ValueError(
-                f"Column {columns.names[j]!r} of `X` has no value to fill from. Drop it."
+            warnings.warn(
+                f"Column {columns.names[j]!r} of `X` has no value to fill from. If it is numeric, "
+                "its gaps become 0.",
+                stacklevel=2,
             )
-        donors, where = Donors.of(observed, categories), self._where(X)
+        donors, where = Donors.of(observed, categories, ordinal), self._where(X)
         iterations: list[Donors] = []
         for number in range(n_iterations):
             if iterations:
@@ -97,6 +99,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
             iterations.append(donors.grown(template, seeds, where, is_blind=is_blind))
         validate_data(self, X if hasattr(X, "columns") else observed[:0], skip_check_array=True)
         self._iterations = [vars(one) for one in iterations]
+        self._column_names = columns.text_names
         self.n_iter_, self._booleans = n_iterations, boolean_columns(on_host(X))
         return self
 
@@ -113,6 +116,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         iterations, columns = [Donors(**fields) for fields in self._iterations], Columns(X)
         record = X if hasattr(X, "columns") else np.empty((0, columns.shape[1]))
         validate_data(self, record, reset=False, skip_check_array=True)
+        columns.require_order(getattr(self, "_column_names", None))  # which old pickles lack
         table, is_missing = _host_matrix(columns, iterations[0].categories), columns.missing()
         return self._filled(
             X, np.where(is_missing, iterations[0].starts, table), is_missing, iterations

@@ -160,11 +160,12 @@ class LeafShares:
         leaves, self._shares = backend.empty((n_trees, n), "int32"), backend.empty((n_trees, n))
 
         def weights(trees: range) -> Array:
-            return xp.take(study.in_bag(trees) * study.weights, rows, axis=1)
+            return xp.take(study.bag_weights(trees), rows, axis=1)
 
         for trees in study.batches(32, None):
             some, in_bag = slice(trees.start, trees.stop), weights(trees) > 0
             leaves[some, :] = xp.where(in_bag, self.oob_leaves[some, :], -1)
+            in_bag = xp.take(study.in_bag(trees) * study.weights, rows, axis=1) > 0
             self.oob_leaves[some, :] = xp.where(in_bag, -1, self.oob_leaves[some, :])
         index = LeafIndex(leaves, study.trees, study.runner)
 

@@ -10,8 +10,8 @@ import numpy as np
 from ..._backend import Array, home_of, move
 from ..._runtime import Progress
 from ..base import Forest, Where
-from ..columns import checksum
 from ..layout import VALUE
+from ..matrix_checks import checksum
 from ..traversal import DESCENT_COST
 
 
@@ -72,8 +72,13 @@ class Study:
         )
 
     def in_bag(self, trees: range) -> Array:
-        """Return the (trees, rows) counts."""
-        return self._bags.counts(trees.start, trees.stop)
+        """Return (trees, rows) floats, which are zero where a row is out of bag."""
+        return self._bags.seen(trees.start, trees.stop)
+
+    def bag_weights(self, trees: range) -> Array:
+        """Return each row's weight in each tree."""
+        counts = self._bags.counts(trees.start, trees.stop)
+        return counts * self.weights if self.forest._bags.weights is None else counts
 
     @cached_property
     def _bags(self) -> Any:

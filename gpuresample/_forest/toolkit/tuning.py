@@ -71,12 +71,12 @@ def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, key: int, wh
         **{k: v for k, v in where._asdict().items() if v is not None}
     )
     if not forest.__sklearn_is_fitted__():
-        return settings._read(X, y, weights, groups, key)
+        return settings._read(X, y, weights, groups, key, False)
     if weights is not None or groups is not None:
         raise ValueError("A fitted forest brings its own `sample_weight` and `groups`. Omit them.")
     if shape_of(y)[:1] != (forest._n_rows,):
         raise other_data("`y`")
-    job = settings._read(X, y, forest._weights, None, key)
+    job = settings._read(X, y, forest._weights, None, key, True)
     if job.fitted["_checksum"] != forest._checksum:
         raise other_data("`X` or `y`")
     return replace(job, bags=forest._bags)

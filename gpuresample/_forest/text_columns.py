@@ -1,0 +1,56 @@
+"""Tell text that spells numbers from text that names categories."""
+
+import re
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+# With a decimal comma, grouped digits, a currency or a percent sign, which we do not guess at.
+_DRESSED_NUMBER = re.compile(
+    r"\s*[-+(\N{MINUS SIGN}]?[$€£¥]?\s?(\d[\d,' \xa0]*\.?\d*|[\d.]+,\d+)\s?[$€£¥%)]?\s*"
+)
+
+
+def _is_number(value: Any) -> bool:
+    return bool(_NUMBER.fullmatch(value)) if isinstance(value, str) else isinstance(value, Real)
+
+
+def _first_other(values: list[Any], codes: np.ndarray, is_other: np.ndarray) -> str:
+    row = int(is_other[codes].argmax())
+    return f"row {row} holds {values[codes[row]]!r:.60}"
+
+
+def spells_numbers(values: list[Any], codes: np.ndarray, name: Any) -> bool:
+    """Take a column's distinct values, None if missing, and each row's place among them."""
+    is_other = np.array([value is not None and not _is_number(value) for value in values])
+    if not is_other.any():
+        return any(value is not None for value in values)
+    is_word = np.array(
+        [
+            other and not _DRESSED_NUMBER.fullmatch(str(value))
+            for value, other in zip(values, is_other, strict=True)
+        ]
+    )
+    is_numeral = np.array([value is not None for value in values]) & ~is_word
+    counts = np.bincount(codes, minlength=len(values))
+    # By cells or by distinct values, since the mark for a gap may fill most of the cells.
+    if counts[is_numeral].sum() > counts[is_word].sum() or is_numeral.sum() > max(is_word.sum(), 9):
+        raise ValueError(
+            f"Column {name!r} of `X` is mostly numbers, but "
+            f"{_first_other(values, codes, is_other)}. Convert the column to numbers, with NaN for "
+            "gaps; or, if it holds categories, name it in `categorical_features`."
+        )
+    return False
+
+
+def parsed_numbers(values: list[Any], codes: np.ndarray, name: Any) -> np.ndarray:
+    is_other = np.array([value is not None and not _is_number(value) for value in values])
+    if is_other.any():
+        raise TypeError(
+            f"Column {name!r} of `X` must hold numbers, but "
+            f"{_first_other(values, codes, is_other)}. Each argument must be a string in a "
+            "categorical column, or a number."
+        )
+    return np.array([np.nan if value is None else float(value) for value in values])[codes]
