@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Backend, to_tensors
+from .._backend.lazy import cached_property
 from .._draws.base import Draws
 from .._draws.nested import Nested
 from .._runtime import Runner

@@ -1,6 +1,6 @@
 """What the jackknife says of a statistic: its skewness, and where its variance comes from."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,15 +72,9 @@ def _sums(series: Series, stream: int) -> tuple[int, np.ndarray, np.ndarray]:
     )
     count, strata = plan.n_units, plan.strata
     units = np.array([count]) if strata is None else strata.sizes
-    stands_for: Any = 1.0
     if not series.estimator.has_whole_jackknife:
         groups = job.leave_outs[stream]
-        count, strata, units, stands_for = (
-            groups.count,
-            groups.strata,
-            groups.units,
-            groups.stands_for,
-        )
+        count, strata, units = groups.count, groups.strata, groups.units
     influence = _influence(
         series.fill(stream, backend.empty((series.size, count))), strata, backend
     )
@@ -101,7 +95,7 @@ def _sums(series: Series, stream: int) -> tuple[int, np.ndarray, np.ndarray]:
     unbiased = drawn * units / np.maximum(units - 1, 1)
     excess = pooling**2 * fourths - 3 * (m - 1) / (m * (m + 1.0)) * drawn**2
     by_stratum = [squares, cubes, drawn, unbiased, unbiased**2 / (units + 1), excess]
-    sums = (np.array([*by_stratum, 0 * drawn]) * stands_for).sum(axis=2)
+    sums = np.array([*by_stratum, 0 * drawn]).sum(axis=2)
     if plan.block_length is not None:
         lag = min(max(2, round(plan.block_length * count / plan.n / 2)), count - 1)
         near, far = (

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 
 from .._backend import Array
+from .._backend.lazy import cached_property
 from .._inputs.options import flag
 from .estimator import Estimator, Job, Statistic
 from .regression import TABLE_BYTES, Basis, Inverses, RegressionEstimator

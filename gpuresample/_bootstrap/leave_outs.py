@@ -14,42 +14,61 @@ _LEAST_GROUPS = 30
 
 
 class LeaveOuts:
-    """Groups of units, each within one stratum. They depend on no seed of the user's."""
+    """Groups of units, from one stratum or a few. They depend on no seed of the user's."""
 
     def __init__(self, plan: Plan, n_resamples: int, backend: Backend) -> None:
-        n, rng = plan.n_units, np.random.default_rng(0)
+        n = plan.n_units
         strata = plan.strata or Grouping(np.zeros(n, np.int64), 1)
         usual = 1 if n <= _MOST_GROUPS else -(-n // min(_MOST_GROUPS, n_resamples))
         # Equal groups within a stratum, so that a statistic that grows with n seems no more skewed.
         widths = np.clip(strata.sizes // _LEAST_GROUPS, 1, usual)
         counts = -(-strata.sizes // widths) * (strata.sizes > 1)
-        # Of very many small strata, a random few stand for all.
-        (small,) = np.nonzero((widths < usual) & (counts > 0))
-        step = max(1, int(counts[small].sum()) // _MOST_GROUPS)
-        stands_for = np.ones(strata.count)
-        stands_for[small] = 0
-        stands_for[rng.permutation(small)[::step]] = step
-        counts *= stands_for > 0
+        leaders = _leaders(counts, widths < usual)
+        own_counts = counts * (leaders == np.arange(strata.count))
 
-        owners = np.repeat(np.arange(strata.count), counts)
-        numbers = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-        # The last group overlaps the one before, so that every unit is left out at some point.
-        offsets = np.minimum(numbers * widths[owners], (strata.sizes - widths)[owners])
-        starts, order = strata.starts[owners] + offsets, rng.permutation(n)
-        if plan.block_length is not None:  # runs of rows, whose influences form a series too
-            order = np.arange(n)
+        # A series leaves out runs of rows, whose influences form a series too.
+        order = (
+            np.random.default_rng(0).permutation(n) if plan.block_length is None else np.arange(n)
+        )
         places = np.empty(n, np.int64)
         places[order[np.argsort(strata.codes[order], kind="stable")]] = np.arange(n)
-        self._places, self._starts, self._stops = map(
-            backend.from_host, (places, starts[:, None], (starts + widths[owners])[:, None])
+        first, start, size, width, count = (
+            values[strata.codes]
+            for values in (
+                (np.cumsum(own_counts) - own_counts)[leaders],
+                strata.starts,
+                strata.sizes,
+                widths,
+                counts,
+            )
         )
-        self.count = len(owners)
+        groups = np.where(count > 0, first + (places - start) // width, -1)
+        # The last group overlaps the one before, so that it is as large as the others.
+        overlaps = np.where((count > 0) & (places - start >= size - width), first + count - 1, -1)
+        self._backend = backend
+        self._groups, self._overlaps = backend.from_host(groups), backend.from_host(overlaps)
+        self.count = int(own_counts.sum())
+        owners = np.repeat(np.arange(strata.count), own_counts)
         #: Each group's stratum.
         self.strata = None if plan.strata is None else Grouping.by_first_row(owners)
-        #: For each of those strata, its units and the number of strata that it stands for.
-        self.units, self.stands_for = strata.sizes[counts > 0], stands_for[counts > 0]
+        #: The units in each of those strata.
+        self.units = strata.sizes[own_counts > 0]
 
     def kept(self, start: int, stop: int) -> Array:
         """Return (stop - start, units) flags of what remains without each of these groups."""
-        starts, stops = self._starts[start:stop, :], self._stops[start:stop, :]
-        return (self._places < starts) | (self._places >= stops)
+        numbers = self._backend.arange(start, stop)[:, None]
+        return (self._groups != numbers) & (self._overlaps != numbers)
+
+
+def _leaders(counts: np.ndarray, is_small: np.ndarray) -> np.ndarray:
+    """Return for each stratum the one whose groups it joins, which is itself if strata are few.
+
+    Very many small strata go a few at a time. Their influences add up, and so do the variances and
+    third moments of those, whereas a sample of the strata would miss the outliers.
+    """
+    leaders = np.arange(len(counts))
+    step = int(counts[is_small].sum()) // _MOST_GROUPS
+    for count in np.unique(counts[is_small]) if step > 1 else ():
+        (alike,) = np.nonzero(is_small & (counts == count))
+        leaders[alike] = alike[np.arange(len(alike)) // step * step]
+    return leaders

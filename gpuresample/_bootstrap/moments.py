@@ -7,13 +7,13 @@ columns on the last.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Backend, home_of, host
+from .._backend.lazy import cached_property
 from .._inputs.arrays import TYPICAL_ROWS, as_float64, typical_values
 from .delta import DeltaMethod, Dual, pairs, side_by_side
 from .estimator import Estimator, Job

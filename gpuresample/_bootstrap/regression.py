@@ -8,12 +8,12 @@ columns are dependent, only the coefficients that this leaves open are undefined
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import Array
+from .._backend.lazy import cached_property
 from .._linalg.design import Design
 from .._linalg.features import Features
 from .._runtime import Runner, checkpoint

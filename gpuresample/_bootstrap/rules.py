@@ -1,11 +1,11 @@
 """The kinds of interval, and which of them is the default."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._backend.lazy import cached_property
 from .._inputs.options import fraction, one_of
 
 TEXTBOOK = ("BCa", "percentile", "basic", "normal", "studentized")

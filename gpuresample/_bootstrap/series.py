@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from .._backend import (
     is_usable,
     on_host,
 )
+from .._backend.lazy import cached_property
 from .._runtime import Crew, Progress, Runner
 from .estimator import Job, Statistic
 from .samples import Sample

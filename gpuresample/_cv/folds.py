@@ -1,12 +1,12 @@
 """Training and test rows, stored in memory that is linear in the test rows where possible."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._backend import Rows, host, is_on_gpu, move
+from .._backend.lazy import cached_property
 
 
 class Folds:

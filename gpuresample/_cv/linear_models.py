@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Rows
+from .._backend.lazy import cached_property
 from .._linalg.design import Design, LinearModels
 from .._linalg.features import Centre, Magnify, Powers, Scale, Step
 from .._linalg.ridge import Products

@@ -1,13 +1,13 @@
 """The route of LogisticRegression."""
 
 from collections.abc import Hashable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._backend import Rows
+from .._backend.lazy import cached_property
 from .._linalg.design import Design, LinearModels
 from .._linalg.logistic import Likelihood, Problems, inverted, newton, quasi_newton
 from .._linalg.ridge import Basis, Products

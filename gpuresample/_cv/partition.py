@@ -5,11 +5,11 @@ however extreme, leaves a trace in its training fit.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from .._backend import Rows
+from .._backend.lazy import cached_property
 from .._linalg.design import Design
 from .._linalg.ridge import Products
 from .folds import Folds

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from .._backend import Array, Rows
+from .._backend.lazy import cached_property
 from .._inputs.arrays import TYPICAL_ROWS
 from .._linalg.features import Features, Magnify, Step, width_after
 from .._runtime import Runner

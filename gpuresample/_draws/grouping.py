@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .._backend import Array, Backend
 from .._backend.kernel import Kernel, u64
+from .._backend.lazy import cached_property
 
 
 def _add_to_groups(

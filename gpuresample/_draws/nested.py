@@ -1,9 +1,9 @@
 """Resamples of resamples."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from .._backend import Array
+from .._backend.lazy import cached_property
 from .base import Draws
 
 _INNER = 2

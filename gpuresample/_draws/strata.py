@@ -1,13 +1,13 @@
 """Draws within strata: position i holds a unit from the stratum of unit i."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array
 from .._backend.kernel import Kernel, i64, u64
+from .._backend.lazy import cached_property
 from .base import SPAN, Draws
 from .grouping import Grouping
 from .philox import LOW_WORD, WORD_BITS, redraw

@@ -1,7 +1,6 @@
 """Read X as a matrix of numbers, in which a category is its number and anything missing is NaN."""
 
 import warnings
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from .._backend import Array, home_of, host, is_on_gpu, move, on_host
+from .._backend.lazy import cached_property
 from .._inputs.arrays import real_array
 from .._inputs.frames import as_frame
 from .._inputs.labels import category_order, is_missing

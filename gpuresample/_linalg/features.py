@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from math import comb
 
 import numpy as np
 
 from .._backend import Array, Rows
+from .._backend.lazy import cached_property
 from .._inputs.arrays import TYPICAL_ROWS, typical_values
 from .._runtime import Runner
 from .blocks import block_rows, reduce_blocks

@@ -6,11 +6,11 @@ penalty, dependent columns get the solution of least norm.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from .._backend import Rows
+from .._backend.lazy import cached_property
 from .design import Design
 from .features import EPSILON
 

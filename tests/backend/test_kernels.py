@@ -36,7 +36,7 @@ def run_every_feature():
     gr.bootstrap(long, "var", n_resamples=2, method="basic")
     gr.cross_val_score(KNeighborsRegressor(), long[:, None], long, cv=2)
     gr.RandomForestRegressor(2, max_depth=5).fit(x[:, None], x).predict(x[:, None])
-    gr.RandomForestRegressor(1).fit(x[:9, None], x[:9]).apply(x[:9, None])
+    gr.RandomForestRegressor(1).fit(x[:9, None], x[:9], x[:9] ** 2).apply(x[:9, None])
     X, y = x[:40, None], x[:40]
     forest = gr.RandomForestRegressor(9).fit(X, y)
     forest.predict(X[:1])

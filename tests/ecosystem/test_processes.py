@@ -126,7 +126,7 @@ with open("/proc/self/statm") as file:
     used = int(file.read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
 for call in (
-    lambda: gr.bootstrap(X[:, 0], "mean", n_resamples=2 * 10**8),
+    lambda: gr.bootstrap(X[:, 0], "mean", n_resamples=10**8),  # whose replicates alone would fit
     lambda: gr.bootstrap(X[:, 0], "mean", n_resamples=10**12),
     lambda: gr.resample_indices(10**5, 2000, rng=0),
     lambda: gr.proximity(forest, X[:15_000]),

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..._backend import Array, home_of, move
+from ..._backend.lazy import cached_property
 from ..._runtime import Progress
 from ..base import Forest, Where
 from ..layout import VALUE
