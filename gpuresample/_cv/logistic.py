@@ -174,16 +174,24 @@ class LogisticRoute(LinearModelRoute):
     def _all_rows_basis(self) -> Basis:
         return self.all_products.basis(self.design.features.width, 0)
 
+    @cached_property
+    def _unwhitener(self) -> np.ndarray:
+        """Return the matrix that undoes the whitening of all rows."""
+        basis = self._all_rows_basis
+        sizes = np.abs(basis.whitener[0]).max(axis=1, keepdims=True)
+        sizes[sizes == 0] = 1
+        invert: Any = np.linalg.inv if basis.rank[0] == len(sizes) else np.linalg.pinv
+        return invert(basis.whitener[0] / sizes) / sizes.T
+
     def _resembles_all_rows(self, training: Basis) -> np.ndarray:
         """Tell which training sets keep a fair share of the spread in every direction.
 
         In any other, steps that are scaled by all rows would seem small far from the optimum.
         """
-        overall = self._all_rows_basis.whitener[0]
-        sizes = np.abs(overall).max(axis=1, keepdims=True)
-        sizes[sizes == 0] = 1
-        stretch = np.linalg.pinv(overall / sizes) @ (training.whitener / sizes)
-        is_near = np.linalg.norm(stretch, 2, axis=(1, 2)) < _MAX_STRETCH
+        stretch = self._unwhitener @ training.whitener
+        # The largest row sum bounds the largest eigenvalue, and mostly spares an SVD.
+        is_near = np.abs(stretch.mT @ stretch).sum(axis=2).max(axis=1) < _MAX_STRETCH**2
+        is_near[~is_near] = np.linalg.norm(stretch[~is_near], 2, axis=(1, 2)) < _MAX_STRETCH
         return is_near & (training.rank == self._all_rows_basis.rank)
 
     def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels | None]:
