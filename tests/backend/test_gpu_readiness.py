@@ -121,7 +121,8 @@ def test_a_batch_has_a_block_for_every_multiprocessor(
     monkeypatch.setattr(emulated, "memory", 16 << 30)
     monkeypatch.setattr(emulated, "_run", run)
     with pytest.raises(FirstBatch), np.errstate(all="ignore"):
-        gr.bootstrap(samples(statistic, n, 10), statistic, n_resamples=count, device="cuda")
+        options = {"n_resamples": count, "method": "percentile"}  # no jackknife comes first
+        gr.bootstrap(samples(statistic, n, 10), statistic, device="cuda", **options)
 
 
 @pytest.fixture
