@@ -11,6 +11,9 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DRESSED_NUMBER = re.compile(
     r"\s*[-+(\N{MINUS SIGN}]?[$€£¥]?\s?(\d[\d,' \xa0]*\.?\d*|[\d.]+,\d+)\s?[$€£¥%)]?\s*"
 )
+_MEASUREMENT = re.compile(_NUMBER.pattern + r"(?P<unit>[^\d\s]\S{0,7})\s*")
+# Fewer values with a unit, such as doses, do well as categories.
+_MANY_MEASUREMENTS = 20
 
 
 def _is_number(value: Any) -> bool:
@@ -20,6 +23,16 @@ def _is_number(value: Any) -> bool:
 def _first_other(values: list[Any], codes: np.ndarray, is_other: np.ndarray) -> str:
     row = int(is_other[codes].argmax())
     return f"row {row} holds {values[codes[row]]!r:.60}"
+
+
+def _are_measurements(values: list[Any]) -> bool:
+    """Tell whether the values are many, and all numbers with the same unit, as in "39.1 mm"."""
+    units = set()
+    for value in filter(None, values):
+        units.add((found := _MEASUREMENT.fullmatch(str(value))) and found["unit"])
+        if None in units or len(units) > 1:
+            return False
+    return len(values) > _MANY_MEASUREMENTS
 
 
 def spells_numbers(values: list[Any], codes: np.ndarray, name: Any) -> bool:
@@ -36,7 +49,10 @@ def spells_numbers(values: list[Any], codes: np.ndarray, name: Any) -> bool:
     is_numeral = np.array([value is not None for value in values]) & ~is_word
     counts = np.bincount(codes, minlength=len(values))
     # By cells or by distinct values, since the mark for a gap may fill most of the cells.
-    if counts[is_numeral].sum() > counts[is_word].sum() or is_numeral.sum() > max(is_word.sum(), 9):
+    is_mostly = counts[is_numeral].sum() > counts[is_word].sum() or is_numeral.sum() > max(
+        is_word.sum(), 9
+    )
+    if is_mostly or _are_measurements(values):
         raise ValueError(
             f"Column {name!r} of `X` is mostly numbers, but "
             f"{_first_other(values, codes, is_other)}. Convert the column to numbers, with NaN for "

@@ -55,6 +55,13 @@ def test_a_stray_mark_among_numbers_is_named(library, mark):
     assert mark in declared._categories[0]
 
 
+def test_many_numbers_with_a_unit_are_ambiguous():
+    with pytest.raises(ValueError, match=r"row 0 holds '0\.126 mm'"):
+        Regressor(2).fit([[f"{value} mm"] for value in VALUES], VALUES)
+    doses = Regressor(2).fit([[f"{value:.0f} mg"] for value in abs(VALUES)], VALUES)
+    assert "1 mg" in doses._categories[0]
+
+
 def test_text_that_is_all_numbers_is_numeric(device):
     def predictions(X, new):
         return Regressor(3, random_state=0, device=device).fit(X, VALUES).predict(new)
