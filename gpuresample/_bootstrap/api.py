@@ -25,6 +25,7 @@ from .._inputs.frames import as_series
 from .._inputs.options import make_runner, one_of, optional_flag, positive, whole_number
 from .._runtime import Crew, has_cluster
 from .arrangement import arrange
+from .callables import omission_messages
 from .continuation import earlier_replicates, fingerprint, require_same_job
 from .estimator import Job
 from .intervals import Summary
@@ -221,6 +222,8 @@ def bootstrap(
             f"`monte_carlo_error` is still {error:.3g} after {total:,} replicates, which is above "
             "`tolerance`. Raise `n_resamples`."
         )
+    if omits_nan:
+        messages += omission_messages(statistic, data, samples[0].n, run.evidence.estimate)
     warn_of(messages + interval_messages(summary, run.evidence, rule))
     lengths = tuple(plan.block_length for plan in plans)
     shaped = partial(deliver, shape=tuple(shape), home=home)

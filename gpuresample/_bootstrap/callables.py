@@ -4,6 +4,8 @@ import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -15,7 +17,7 @@ import numpy as np
 from .._backend import Array, from_tensors, home_of, is_on_gpu, move
 from .._inputs.frames import labels_of
 from .estimator import Estimator, Job, Statistic
-from .frame_labels import Renewal, renewal_for
+from .frame_labels import Edit, Probe
 from .samples import Reading, Sample, missing_cells, require_equal_lengths
 from .schemes import Bayesian, Scheme
 from .user_code import explaining_device, forgiving, returned_array
@@ -88,6 +90,20 @@ def rows(f: Callable[..., Any]) -> Statistic:
     return _Rows(f)
 
 
+def omission_messages(statistic: Statistic, data: Any, n: int, estimate: np.ndarray) -> list[str]:
+    """Say if a frame lost rows that its function could have used, going by the function's value."""
+    if type(statistic) is not CallableStatistic or not hasattr(data, "columns") or len(data) == n:
+        return []
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        whole = np.ravel(statistic.function(deepcopy(data))).astype(float)
+        if np.isfinite(whole).all() and not np.allclose(whole, estimate, 1e-9, 0):
+            return [
+                f'`nan_policy="omit"` dropped {len(data) - n:,} rows for a gap in any column, '
+                "which changed the statistic. Pass only the columns that it reads."
+            ]
+    return []
+
+
 def _on_present_values(function: Callable[..., Any], xp: Any, *columns: Array) -> Any:
     return function(*(column[~xp.isnan(column)] for column in columns))
 
@@ -117,7 +133,7 @@ class _CallableEstimator(Estimator):
             self._function = partial(self._function, axis=-1)
         if has_gaps:
             self._function = partial(_on_present_values, self._function, backend.xp)
-        self._renewals: list[Renewal | None] = [None] * len(samples)
+        self._renewals: dict[int, Edit] = {}
 
         started = time.perf_counter()
         with explaining_device("`statistic`", backend):
@@ -127,7 +143,13 @@ class _CallableEstimator(Estimator):
         if prod(self.shape) == 0:
             raise ValueError("`statistic` returned an empty array. It must return some numbers.")
         self.estimate = backend.xp.reshape(estimate, (-1, 1))
-        self._renewals = [self._renewal(place) for place in range(len(samples))]
+        frames = {
+            place: (sample.values, job.plans[streams[place]].clusters)
+            for place, sample in enumerate(self._samples)
+            if hasattr(sample.values, "to_native")
+        }
+        if frames:
+            self._renewals = self._probe().renewals(frames)
 
         cells = sum(sample.size for sample in samples) + prod(self.shape)
         self.batch = backend.batch_size(cells, 8 * cells)
@@ -139,29 +161,22 @@ class _CallableEstimator(Estimator):
         if self._is_vectorized and job.batch is not None:
             self.batch = job.batch  # a function with much overhead gains from more than the cache
 
-    def _renewal(self, place: int) -> Renewal | None:
-        if not hasattr(values := self._samples[place].values, "to_native"):
+    def _trial(
+        self, choose: Callable[[int], np.ndarray], edits: dict[int, Edit]
+    ) -> np.ndarray | None:
+        backend, plans = self._job.backend, self._job.plans
+        rows = {stream: backend.from_host(choose(plans[stream].n)[None]) for stream in self.streams}
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the estimate has given them already
+                return backend.to_host(self._evaluate(self._gather(rows, edits=edits), 1))
+        except Exception:
             return None
 
-        def is_unmoved(other: Any) -> bool:
-            samples = list(self._samples)
-            samples[place] = replace(samples[place], values=other)
-            try:
-                return self._gives_estimate(samples)
-            except Exception:
-                return False
-
-        return renewal_for(values, self._job.plans[self._streams[place]].clusters, is_unmoved)
-
-    def _gives_estimate(self, samples: list[Sample]) -> bool:
-        with warnings.catch_warnings(action="ignore"):  # the estimate has given them already
-            values = self._evaluate(self._gather(self._all_rows(1), samples=samples), 1)
-        found, expected = map(self._job.backend.to_host, (values, self.estimate))
-        # Sums over groups that come in another order differ by rounding.
-        return np.allclose(found, expected, self.epsilon**0.6, 0, equal_nan=True)
+    def _probe(self) -> Probe:
+        return Probe(self._trial, self._job.backend.to_host(self.estimate), self.epsilon)
 
     def is_random(self) -> bool:
-        return not self._gives_estimate(self._samples)
+        return self._probe().is_random()
 
     def require_unequal_lengths(self) -> None:
         if len(self.streams) < 2 or len({sample.n for sample in self._samples}) > 1:
@@ -208,17 +223,15 @@ class _CallableEstimator(Estimator):
         self,
         rows: dict[int, Array],
         ids: dict[int, np.ndarray] | None = None,
-        samples: list[Sample] | None = None,
+        edits: dict[int, Edit] | None = None,
     ) -> list[Any]:
         """Return each array as (columns..., count, n), and each whole sample as an iterator.
 
-        ``ids`` numbers the drawn clusters. Other ``samples`` may stand in, and get no new labels.
+        ``ids`` numbers the drawn clusters. ``edits`` take the place of the usual new labels.
         """
         xp, gathered = self._job.backend.xp, []
-        renewals = self._renewals if samples is None else [None] * len(samples)
-        for sample, renewal, stream in zip(
-            samples or self._samples, renewals, self._streams, strict=True
-        ):
+        for place, (sample, stream) in enumerate(zip(self._samples, self._streams, strict=True)):
+            renewal = (self._renewals if edits is None else edits).get(place)
             if sample.is_whole:
                 gathered.append(
                     self._wholes(sample, renewal, rows[stream], (ids or {}).get(stream))
@@ -229,11 +242,11 @@ class _CallableEstimator(Estimator):
         return gathered
 
     def _wholes(
-        self, sample: Sample, renewal: Renewal | None, rows: Array, ids: np.ndarray | None = None
+        self, sample: Sample, renewal: Edit | None, rows: Array, ids: np.ndarray | None = None
     ) -> Iterator[Any]:
         for _, own in product(np.ndindex(self._columns), self._job.backend.to_host(rows)):
             taken = sample.take(own)
-            taken = taken if renewal is None else renewal.apply(taken, own, ids)
+            taken = taken if renewal is None else renewal(taken, own, ids)
             yield taken.to_native() if hasattr(taken, "to_native") else taken
 
     def _estimate(self) -> Array:
@@ -337,12 +350,10 @@ class _CallableEstimator(Estimator):
     def _of_equal_size(self, start: int, stop: int) -> Array:
         numbers = self._job.backend.arange(start, stop)
         gathered = [
-            self._wholes(sample, renewal, self._draws[stream].indices(numbers))
+            self._wholes(sample, self._renewals.get(place), self._draws[stream].indices(numbers))
             if sample.is_whole
             else self._draws[stream].gather(sample.values, numbers)
-            for sample, renewal, stream in zip(
-                self._samples, self._renewals, self._streams, strict=True
-            )
+            for place, (sample, stream) in enumerate(zip(self._samples, self._streams, strict=True))
         ]
         return self._evaluate(gathered, stop - start)
 

@@ -23,6 +23,8 @@ def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
                 return model
     device = task.options.device
     with nullcontext() if device is None else use_device(device):
-        params = group_params(estimator, task.groups, keeps_model=True) | task.fit_params
+        params = (
+            group_params(estimator, task.groups, keeps_model=True, warn=task.warn) | task.fit_params
+        )
         estimator.fit(data_for(task, [estimator]), *([] if task.y is None else [task.y]), **params)
     return estimator

@@ -57,6 +57,8 @@ class LinearModelRoute(Route):
         self.all_rows = range(folds.n)
         #: Whether a fit so far has met nearly dependent columns, or could have in raw powers.
         self.is_ill_conditioned = self.is_centred
+        #: The sizes of the shared design's features, once any cross-products have shown them.
+        self.feature_sizes: np.ndarray | None = None
 
         # A last scaler only changes the penalty, which each fold's cross-products give.
         top = self.solved[-1]
@@ -150,6 +152,7 @@ class LinearModelRoute(Route):
                 for group, products in training_products(
                     self.design, self.folds, run, self.standardise
                 ):
+                    self.feature_sizes = products.feature_sizes
                     fits = zip(
                         group, self._fit_together(group, products), products.is_far, strict=True
                     )

@@ -6,14 +6,18 @@ costs next to nothing. Other data are put to the test: both ways fit a sample of
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
 
 from .._backend import host
 from .._inputs.arrays import TYPICAL_ROWS
+from .._linalg.blocks import block_rows
+from .._linalg.features import Scale
 from .._runtime import Runner
 from .folds import Folds
 from .linear_models import FitError, LinearModelRoute
@@ -23,9 +27,35 @@ from .route import Candidate, Route
 # The ratio of the columns' sizes up to which a solver is trusted: iterative ones, the SVD of
 # LinearRegression, which drops directions a million times smaller than the largest, and Cholesky's.
 _ITERATIVE, _TRUNCATING, _DIRECT = 30, 1e3, 1e6
-_SAMPLE_ROWS, _ROWS_PER_FEATURE = 2000, 10
-# A rise of the training loss by this share is material.
-_MATERIAL = 0.02
+_SAMPLE_ROWS, _ROWS_PER_FEATURE, _ROWS_PER_CLASS = 2000, 10, 100
+# A rise of the training loss is material at this share of it, or at this share of the optimum's
+# gain over a constant.
+_OF_LOSS, _OF_GAIN = 0.02, 0.25
+
+
+def _extreme_rows(route: LinearModelRoute) -> np.ndarray:
+    """Return the rows that hold some column's largest absolute value."""
+    backend, xp, X = route.backend, route.backend.xp, route.table.X
+    step, found = block_rows(backend, X.shape[1]), []
+    for start in range(0, X.shape[0], step):
+        block = backend.to_float64(X[start : min(start + step, X.shape[0]), :])
+        found.append(start + xp.argmax(xp.abs(block), axis=0))
+    rows = np.unique(backend.to_host(xp.concat(found)))
+    return np.unique(
+        rows[np.abs(backend.to_host(backend.to_float64(backend.take_rows(X, rows)))).argmax(axis=0)]
+    )
+
+
+def _sample(route: LinearModelRoute) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows that include the extreme ones and the rare classes, and what each stands for."""
+    n = route.folds.n
+    chances = np.full(n, max(_SAMPLE_ROWS, _ROWS_PER_FEATURE * route.width) / n)
+    if route.table.n_classes:
+        codes = route.backend.to_host(route.table.y)[:, 0]
+        chances = np.maximum(chances, _ROWS_PER_CLASS / np.bincount(codes)[codes])
+    chances[_extreme_rows(route)] = 1
+    (rows,) = np.nonzero(np.random.default_rng(0).random(n) < chances)
+    return rows, 1 / np.minimum(chances[rows], 1)
 
 
 def _sizes_ratio(route: LinearModelRoute, candidate: Candidate) -> float:
@@ -33,6 +63,13 @@ def _sizes_ratio(route: LinearModelRoute, candidate: Candidate) -> float:
     rows = np.arange(0, route.folds.n, -(-route.folds.n // (4 * TYPICAL_ROWS)))
     sample = route.backend.to_host(route.table.features(candidate.steps, rows)(rows))
     sizes, spreads = np.abs(sample).max(axis=0), np.ptp(sample, axis=0)
+    if Scale not in map(type, candidate.steps):  # a few huge values may lie in no sampled row
+        if route.feature_sizes is not None and not route.is_centred:
+            sizes = np.maximum(sizes, route.feature_sizes[: len(sizes)])
+        else:
+            rows = _extreme_rows(route)
+            extremes = route.backend.to_host(route.table.features(candidate.steps, rows)(rows))
+            sizes = np.maximum(sizes, np.abs(extremes).max(axis=0) / route.folds.n**0.5)
     if route.table.n_classes:  # the intercept's column is solved for with the others
         sizes, spreads = np.append(sizes, 1), np.append(spreads, 1)
     return sizes.max() / spreads.min(where=spreads > 0, initial=np.inf)
@@ -61,45 +98,37 @@ class _Notes:
         self.has_warned = True
 
 
-def _excess_loss(route: LinearModelRoute, place: int, estimator: Any) -> float:
-    """Return how much worse the estimator's own fit is on a sample, as a share of the optimum's."""
-    table, backend, n = route.table, route.backend, route.folds.n
-    count = max(_SAMPLE_ROWS, _ROWS_PER_FEATURE * route.width)
-    rows = np.arange(n) if n <= count else np.random.default_rng(0).choice(n, count, replace=False)
-    X, y, weights = (
-        None if array is None else backend.to_host(backend.take_rows(array, rows))
-        for array in (table.X, table.y, table.weights)
-    )
-    sample = replace(table, runner=Runner(host, table.runner.n_jobs), X=X, y=y, weights=weights)
-    alone, notes = (
-        type(route)(sample, Folds.leave_one_out(len(rows)), [route.candidates[place]]),
-        _Notes(),
-    )
+def _own_fit_misses(route: LinearModelRoute, place: int, estimator: Any) -> bool:
+    """Fit a sample both ways, and compare their losses on it."""
+    table, backend, (rows, weights) = route.table, route.backend, _sample(route)
+    X, y = (backend.to_host(backend.take_rows(array, rows)) for array in (table.X, table.y))
+    if table.weights is not None:
+        weights *= backend.to_host(backend.take_rows(table.weights, rows))[:, 0]
+    runner, notes = Runner(host, table.runner.n_jobs), _Notes()
+    sample = replace(table, runner=runner, X=X, y=y, weights=weights[:, None])
+    alone = type(route)(sample, Folds.leave_one_out(len(rows)), [route.candidates[place]])
     with alone.solving():
         exact = alone.fit_rows(alone.solved, alone.all_rows, notes).predict(alone.all_rows)[0]  # type: ignore[arg-type]
-    if notes.has_warned:
-        return 0.0
-    assert y is not None
-    weights = None if weights is None else weights[:, 0]
-    options = {} if weights is None else {weight_key(estimator): weights}
+    options = {} if (weights == 1).all() else {weight_key(estimator): weights}
     with warnings.catch_warnings(action="ignore"):
         own = clone(estimator).fit(X, y[:, 0] if y.shape[1] == 1 else y, **options)
-    if not table.n_classes:
-        gap, loss = (
-            ((exact - other) ** 2).sum(axis=1) for other in (own.predict(X).reshape(y.shape), y)
+
+    mean = partial(np.average, axis=0, weights=weights)
+    if table.n_classes:
+        chances = softmax(exact, axis=1)
+        loss, own_loss, constant_loss = (
+            -mean((chances * np.log(np.maximum(other, 1e-15))).sum(axis=1))
+            for other in (chances, own.predict_proba(X), mean(chances))
         )
-        floor = 1e-4 * y.var(axis=0).sum()
-    else:
-        chances = np.exp(exact - exact.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        logs, own_logs = (np.log(np.maximum(p, 1e-15)) for p in (chances, own.predict_proba(X)))
-        gap, loss, floor = (
-            (chances * (logs - own_logs)).sum(axis=1),
-            -(chances * logs).sum(axis=1),
-            0.1,
-        )
-    with np.errstate(all="ignore"):
-        return np.average(gap, weights=weights) / max(np.average(loss, weights=weights), floor)
+        gap, floor = own_loss - loss, 0.15 * constant_loss
+    else:  # target by target
+        gap, loss = (mean((exact - other) ** 2) for other in (own.predict(X).reshape(y.shape), y))
+        constant_loss = mean((y - mean(y)) ** 2)
+        floor = 1e-4 * constant_loss
+    # With no optimum, any solver stops somewhere short of a loss of zero.
+    of_loss = np.inf if notes.has_warned else _OF_LOSS * np.maximum(loss, floor)
+    of_gain = _OF_GAIN * np.maximum(constant_loss - loss, 1e-3 * constant_loss)
+    return bool(((gap > np.minimum(of_loss, of_gain)) & (np.ptp(y, axis=0) > 0)).any())
 
 
 def why_fit_differs(route: Route, place: int, estimator: Any) -> str:
@@ -111,7 +140,7 @@ def why_fit_differs(route: Route, place: int, estimator: Any) -> str:
         with route.backend.activate(), np.errstate(all="ignore"):
             if not (
                 _is_suspect(route, route.candidates[place], final)
-                and _excess_loss(route, place, estimator) > _MATERIAL
+                and _own_fit_misses(route, place, estimator)
             ):
                 return ""
     except (FitError, ValueError):  # the sample admits no fit, which says nothing of the solver

@@ -150,10 +150,11 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         if groups is not None:
             require_length(groups, "`groups`", n)
             groups = encode(on_host(groups), "`groups`")[1]
-        categories, ordinal = categories_of(self.categorical_features, columns)
         version = self._format if is_continued else storage.FORMAT_VERSION
         if version == 1:  # whose trees know its own numbers of the levels
-            categories, ordinal = self._categories, []
+            categories, ordinal = self._categories, list[int]()
+        else:
+            categories, ordinal = categories_of(self.categorical_features, columns)
         matrix = columns.matrix(categories)
         if not is_on_gpu(X):
             fitted |= vars(_input_record(X, matrix))

@@ -1,5 +1,6 @@
 """Read X as a matrix of numbers, in which a category is its number and anything missing is NaN."""
 
+import re
 import warnings
 from numbers import Integral, Real
 from typing import Any
@@ -17,6 +18,8 @@ from .text_columns import parsed_numbers, spells_numbers
 
 #: For each categorical column's index, its values and their numbers.
 Categories = dict[int, dict[Any, int]]
+# A column holds names or ids if this share of its rows have a level of their own.
+_NAMES_SHARE = 0.8
 
 
 def split_as_sets(categories: Categories, ordinal: list[int]) -> list[int]:
@@ -119,18 +122,23 @@ class Columns:
         categories, ordinal = {}, []
         for j in indices:
             order = None if j in declared else self._own_order(j)
-            categories[j] = _numbered(self._column(j)) if order is None else order
+            categories[j] = _numbered(self._column(j), self._levels(j)) if order is None else order
             if order is not None or max(categories[j].values(), default=0) >= MAX_CATEGORIES:
                 ordinal.append(j)
         return categories, ordinal
 
+    def _levels(self, j: int) -> dict[Any, int]:
+        """Return the codes of a pandas categorical's or a polars enum's levels, seen or not."""
+        levels = None if self._frame is None else category_order(self._series[j].to_native())
+        return {plain_value(level): number for number, level in enumerate(levels or ())}
+
     def _own_order(self, j: int) -> dict[Any, int] | None:
-        """Return the levels of an ordered pandas categorical or a polars enum, seen or not."""
-        native = None if self._frame is None else self._series[j].to_native()
-        levels = category_order(native)
-        if levels is None or not getattr(native.dtype, "ordered", True):  # type: ignore[union-attr]
-            return None
-        return {plain_value(level): number for number, level in enumerate(levels)}
+        levels = self._levels(j)
+        return (
+            levels
+            if levels and getattr(self._series[j].to_native().dtype, "ordered", True)
+            else None
+        )
 
     def require_order(self, names: list[str] | None) -> None:
         """scikit-learn compares only names that are strings."""
@@ -184,8 +192,15 @@ class Columns:
         return np.array([numbers.get(value, np.nan) for value in values], float)[codes]
 
 
-def _numbered(column: np.ndarray) -> dict[Any, int]:
-    """Number a column's levels in sorted order.
+def _naturally(value: Any) -> tuple[bool, Any]:
+    """Sort numbers first, and "L9" before "L10"."""
+    if isinstance(value, Real):
+        return False, value
+    return True, re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(value))
+
+
+def _numbered(column: np.ndarray, own_codes: dict[Any, int]) -> dict[Any, int]:
+    """Number a column's levels in sorted order or, if they are many, in that of their own codes.
 
     In a column of names or ids, those that occur once share the last number. A split could use them
     only to pick out single rows.
@@ -196,8 +211,10 @@ def _numbered(column: np.ndarray) -> dict[Any, int]:
         (i for i, value in enumerate(values) if value is not None),
         key=lambda i: (False, values[i]) if isinstance(values[i], Real) else (True, str(values[i])),
     )
+    if len(known) > MAX_CATEGORIES:
+        known.sort(key=lambda i: own_codes[values[i]] if own_codes else _naturally(values[i]))
     once = counts[known] == 1
-    if len(known) <= MAX_CATEGORIES or 2 * once.sum() < counts[known].sum():
+    if len(known) <= MAX_CATEGORIES or once.sum() < _NAMES_SHARE * counts[known].sum():
         return {values[i]: number for number, i in enumerate(known)}
     known.sort(key=lambda i: counts[i] == 1)
     last = len(known) - int(once.sum())
@@ -208,12 +225,13 @@ def _warn_of_unknown(
     name: Any, unknown: list[Any], numbers: dict[Any, int], is_alone: bool
 ) -> None:
     """New levels are normal, unless they are all that there is or are old ones spelt otherwise."""
-    if len(numbers) > 1 + next(reversed(numbers.values()), 0):  # names or ids, which are always new
+    holds_names = len(numbers) > 1 + next(reversed(numbers.values()), 0)  # which are always new
+    if holds_names and not is_alone:
         return
     spellings = {str(level).strip().casefold(): level for level in numbers}
     twins = ((new, spellings.get(str(new).strip().casefold())) for new in unknown)
     new, old = next((pair for pair in twins if pair[1] is not None), (unknown[0], None))
-    if old is not None or (is_alone and numbers):
+    if old is not None or (is_alone and numbers and not holds_names):
         found = (
             f"has the level {new!r:.60}, where the fit had {old!r:.60}"
             if old is not None

@@ -11,6 +11,9 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DRESSED_NUMBER = re.compile(
     r"\s*[-+(\N{MINUS SIGN}]?[$€£¥]?\s?(\d[\d,' \xa0]*\.?\d*|[\d.]+,\d+)\s?[$€£¥%)]?\s*"
 )
+# More digits than a float holds.
+_LONG_ID = re.compile(r"\s*\d{16,}\s*")
+_FEW_LEVELS = 9
 _MEASUREMENT = re.compile(_NUMBER.pattern + r"(?P<unit>[^\d\s]\S{0,7})\s*")
 # Fewer values with a unit, such as doses, do well as categories.
 _MANY_MEASUREMENTS = 20
@@ -39,7 +42,8 @@ def spells_numbers(values: list[Any], codes: np.ndarray, name: Any) -> bool:
     """Take a column's distinct values, None if missing, and each row's place among them."""
     is_other = np.array([value is not None and not _is_number(value) for value in values])
     if not is_other.any():
-        return any(value is not None for value in values)
+        is_id = any(isinstance(value, str) and _LONG_ID.fullmatch(value) for value in values)
+        return not is_id and any(value is not None for value in values)
     is_word = np.array(
         [
             other and not _DRESSED_NUMBER.fullmatch(str(value))
@@ -49,14 +53,14 @@ def spells_numbers(values: list[Any], codes: np.ndarray, name: Any) -> bool:
     is_numeral = np.array([value is not None for value in values]) & ~is_word
     counts = np.bincount(codes, minlength=len(values))
     # By cells or by distinct values, since the mark for a gap may fill most of the cells.
-    is_mostly = counts[is_numeral].sum() > counts[is_word].sum() or is_numeral.sum() > max(
-        is_word.sum(), 9
-    )
+    n_numerals, n_words = is_numeral.sum(), is_word.sum()
+    fills_most = counts[is_numeral].sum() > counts[is_word].sum()
+    is_mostly = n_numerals > (min if fills_most else max)(n_words, _FEW_LEVELS)
     if is_mostly or _are_measurements(values):
         raise ValueError(
             f"Column {name!r} of `X` is mostly numbers, but "
             f"{_first_other(values, codes, is_other)}. Convert the column to numbers, with NaN for "
-            "gaps; or, if it holds categories, name it in `categorical_features`."
+            "gaps; or, if it holds categories, name it in the forest's `categorical_features`."
         )
     return False
 

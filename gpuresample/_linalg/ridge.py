@@ -87,7 +87,7 @@ class Products:
         self.weight = grams[:, 0, 0] if lead else np.ones(len(grams))
         self._scatter = grams[:, lead:, lead:]
         self._squares = np.diagonal(self._scatter, axis1=1, axis2=2)
-        self._means = np.zeros_like(self._scatter[:, :1])
+        self._n_rows, self._means = n_rows, np.zeros_like(self._scatter[:, :1])
         if lead:
             self._means = grams[:, :1, 1:] / self.weight[:, None, None]
             self._scatter = self._scatter - grams[:, 1:, :1] * self._means
@@ -101,6 +101,12 @@ class Products:
         self.penalty = np.ones_like(spread)
         if standardise:
             self.penalty = np.where(self._varies & (spread > 0), spread / self.weight[:, None], 1.0)
+
+    @property
+    def feature_sizes(self) -> np.ndarray:
+        """Return each feature's root mean square about the design's shift, in the widest set."""
+        count = self.weight[:, None] if self._design.lead else self._n_rows
+        return np.sqrt(self._squares[:, : self._design.features.width] / count).max(axis=0)
 
     @classmethod
     def of_rows(cls, design: Design, rows: Rows, standardise: bool = False) -> "Products":

@@ -120,8 +120,8 @@ def test_a_batch_has_a_block_for_every_multiprocessor(
     monkeypatch.setattr(emulated, "tuning", CudaBackend.tuning)
     monkeypatch.setattr(emulated, "memory", 16 << 30)
     monkeypatch.setattr(emulated, "_run", run)
+    options = {"n_resamples": count, "method": "percentile"}  # no jackknife comes first
     with pytest.raises(FirstBatch), np.errstate(all="ignore"):
-        options = {"n_resamples": count, "method": "percentile"}  # no jackknife comes first
         gr.bootstrap(samples(statistic, n, 10), statistic, device="cuda", **options)
 
 

@@ -63,6 +63,66 @@ def test_an_index_that_only_numbers_the_rows_stays_unique():
     assert_allclose(found, np.maximum(X, 0)[gr.resample_indices(60, 60, rng=0)].sum(axis=1))
 
 
+@pytest.mark.parametrize(
+    "index", [range(60), [f"row {i}" for i in range(60)]], ids=["plain", "names"]
+)
+def test_a_function_that_aligns_by_index_gets_a_unique_one(index):
+    def aligned(d):
+        other = pd.Series(d.v.to_numpy()) if isinstance(index, range) else d.v
+        return (d.v * other).mean() + d[["v"]].join(d.v.rename("w")).w.sum()
+
+    rows = gr.resample_indices(60, 60, rng=0)
+    found = replicates(pd.DataFrame({"v": X}, index=index), aligned)
+    assert_allclose(found, (X**2)[rows].mean(axis=1) + X[rows].sum(axis=1))
+
+
+def test_a_plain_index_may_stand_for_time():
+    found = replicates(pd.DataFrame({"v": X}), lambda d: np.mean(d.index * d.v))
+    assert_allclose(found, (np.arange(60) * X)[gr.resample_indices(60, 60, rng=0)].mean(axis=1))
+
+
+def test_copies_stay_apart_for_a_random_function_and_beside_a_zero():
+    def statistic(d):
+        means = d.groupby("year").v.mean()
+        return (
+            means.mean() + RNG.uniform(0, 1e-4),
+            (means - means.mean()).mean() * 1e-3,
+            len(means) + d.v.mean(),
+        )
+
+    found = replicates(
+        pd.DataFrame({"year": YEARS, "v": X}), statistic, scheme=Clustered("year"), method="normal"
+    )
+    assert_allclose(found[2], 12 + X[drawn_years()].mean(axis=1))
+
+
+def test_a_clusters_own_measure_is_not_taken_for_its_id():
+    frame = pd.DataFrame({"year": YEARS, "people": 7 * YEARS, "v": X})
+    found = replicates(frame, lambda d: d[d.people > 0].v.sum(), scheme=Clustered("year"))
+    assert_allclose(found, X[drawn_years()].sum(axis=1))
+
+
+def test_labels_that_both_group_and_count_are_reported():
+    def trend(d, key="year"):
+        totals = d.groupby(key).agg({"year": "first", "v": "sum"})
+        return np.polyfit(totals["year"], totals["v"], 1)[0]
+
+    frame, years = pd.DataFrame({"year": YEARS, "id": YEARS, "v": X}), Clustered("year")
+    with pytest.warns(DegenerateDataWarning, match=r"groups by 'year'.*merge"):
+        replicates(frame, trend, scheme=years)
+    by_hand = [
+        np.polyfit(YEARS[r][::5], X[r].reshape(12, 5).sum(axis=1), 1)[0] for r in drawn_years()
+    ]
+    assert_allclose(replicates(frame, lambda d: trend(d, "id"), scheme=years), by_hand)
+
+
+def test_rows_lost_to_an_unread_column_are_reported():
+    frame = pd.DataFrame({"v": X, "w": np.where(X > 1, np.nan, Y)})
+    assert np.isfinite(replicates(frame, lambda d: d.w.mean(), nan_policy="omit")).all()
+    with pytest.warns(DegenerateDataWarning, match=f"dropped {(X > 1).sum()} rows"):
+        replicates(frame, lambda d: d.v.mean(), nan_policy="omit")
+
+
 def test_replicates_far_from_the_estimate_are_reported():
     with pytest.warns(DegenerateDataWarning, match="lie far"):
         gr.bootstrap(X, lambda x: len(set(x)), method="percentile", rng=0, n_resamples=200)

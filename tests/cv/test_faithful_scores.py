@@ -46,6 +46,32 @@ def test_a_solver_that_misses_gives_its_own_results(device, model, y, name):
     assert any("StandardScaler" in str(w.message) for w in caught)
 
 
+def hard_to_see(kind):
+    rng = np.random.default_rng(1)
+    X = np.c_[rng.normal(size=(30_000, 2)), 1.7e9 + 1e7 * rng.normal(size=30_000)]
+    y = X[:, 0] + 0.3 * rng.normal(size=30_000)
+    if kind == "a few huge values":
+        X[np.arange(30_000) % 3001 != 1, 2] = 0
+        return LinearRegression(), X, y
+    if kind == "a small target":
+        return LinearRegression(), X, np.c_[y, X[:, 2]]
+    labels = {"a rare class": y > 3.4, "a weak signal": 0.3 * y > rng.logistic(size=30_000)}
+    return LogisticRegression(), X, labels[kind]
+
+
+@pytest.mark.parametrize("cv", [3, sk.ShuffleSplit(2, random_state=0)], ids=["shared", "alone"])
+@pytest.mark.parametrize(
+    "kind", ["a few huge values", "a small target", "a rare class", "a weak signal"]
+)
+def test_a_miss_is_found_where_a_plain_sample_hides_it(kind, cv):
+    model, X, y = hard_to_see(kind)
+    options = {"cv": cv, "scoring": "roc_auc" if y.dtype == bool else "r2"}
+    found, expected = (
+        quietly(f, model, X, y, **options) for f in (gr.cross_val_score, sk.cross_val_score)
+    )
+    assert_allclose(found, expected, atol=0.005)
+
+
 def test_a_search_keeps_the_exact_model_and_says_so(device):
     search = gr.GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, device=device)
     with pytest.warns(ConvergenceWarning, match="a fresh `fit`"):
@@ -55,7 +81,7 @@ def test_a_search_keeps_the_exact_model_and_says_so(device):
 
 @MODELS
 def test_well_scaled_data_pay_for_no_trial(monkeypatch, model, y):
-    monkeypatch.setattr(solver_check, "_excess_loss", None)
+    monkeypatch.setattr(solver_check, "_own_fit_misses", None)
     for estimator, data in [(model, X + 3), (make_pipeline(StandardScaler(), model), STAMPED)]:
         assert gr.cross_val_score(estimator, data, y).mean() > 0.85
 

@@ -30,6 +30,21 @@ def test_many_levels_do_as_well_as_their_codes():
     assert as_words > max(held_out_score(codes[:, None], y) - 0.002, 0.88)
 
 
+def test_many_levels_follow_their_own_codes():
+    rng = np.random.default_rng(0)
+    codes, names = (
+        rng.integers(400, size=2000),
+        rng.permutation(400).astype(str).astype(object) + "th name",
+    )
+    for column in (pd.Categorical.from_codes(codes, names), [f"L{code}" for code in codes]):
+        assert held_out_score(pd.DataFrame({"level": column}), codes) > 0.9
+
+
+def test_long_ids_stay_apart():
+    codes = np.arange(200) % 20
+    assert held_out_score([[str(1234567890123456700 + code)] for code in codes], codes) > 0.99
+
+
 def test_many_levels_on_each_device(device, tmp_path):
     words = np.char.add("w", (np.arange(600) // 2).astype(str))[:, None]
     y = np.repeat(np.random.default_rng(0).normal(size=300), 2)

@@ -138,7 +138,21 @@ def test_a_search_by_groups_bags_its_best_forest_by_them(in_pipeline):
     X, y = rng.normal(size=(100, 3))[groups], rng.integers(2, size=100)[groups]
     forest = Classifier(40, oob_score=True, random_state=0)
     search = gr.GridSearchCV(
-        make_pipeline(StandardScaler(), forest) if in_pipeline else forest, {}, cv=GroupKFold(2)
+        make_pipeline(make_pipeline(StandardScaler(), forest)) if in_pipeline else forest,
+        {},
+        cv=GroupKFold(2),
     )
     best = search.fit(X, y, groups=groups).best_estimator_
-    assert (best[-1] if in_pipeline else best).oob_score_ < 0.65
+    assert (best[-1][-1] if in_pipeline else best).oob_score_ < 0.65
+
+
+def test_a_search_over_few_groups_bags_rows():
+    y, groups = X[:, 0], np.arange(60) % 3
+    forest, cv = Regressor(9, max_samples=30, random_state=0), GroupKFold(3)
+    search = gr.GridSearchCV(forest, {}, cv=cv).fit(X, y, groups=groups)
+    assert_allclose(
+        search.best_score_, gr.cross_val_score(forest, X, y, groups=groups, cv=cv).mean()
+    )
+    assert_array_equal(search.predict(X), forest.fit(X, y).predict(X))
+    with pytest.warns(UserWarning, match="only 3 its trees are alike"):
+        gr.GridSearchCV(Regressor(60, oob_score=True), {}, cv=cv).fit(X, y, groups=groups)

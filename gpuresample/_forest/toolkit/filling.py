@@ -89,7 +89,9 @@ def _filled_series(column: Any, rows: np.ndarray, values: np.ndarray) -> Any:
     cells, dtype = np.fromiter(column.to_list(), object), column.dtype
     largest = max(map(abs, column.drop_nulls()), default=0) if dtype.is_integer() else None
     cells[rows] = values = _as_whole_or_not(values, dtype == nw.Boolean, largest)
-    if values.dtype.kind == "f" and not dtype.is_float():
+    if values.dtype.kind == "f" and dtype == nw.String and column.count():  # numbers as text
+        cells[rows] = values.astype(str).tolist()
+    elif values.dtype.kind == "f" and not dtype.is_float():
         cells, dtype = cells.astype(float), nw.Float64
     filled = nw.new_series(column.name, cells.tolist(), backend=column.implementation)
     return filled if dtype == nw.Unknown else filled.cast(dtype)
