@@ -76,6 +76,10 @@ def _twice(n: int) -> np.ndarray:
     return np.tile(np.arange(n), 2)
 
 
+def _odd_rows_twice(n: int) -> np.ndarray:
+    return np.minimum(np.arange(n) | 1, n - 1)
+
+
 def _setting(name: Any, values: np.ndarray) -> Edit:
     return lambda taken, *_: with_column(taken, name, values)
 
@@ -127,8 +131,10 @@ class Probe:
         fresh: dict[int, Edit] = dict.fromkeys(places, Renewal({}, index=True))
         if self._is_unmoved(_shuffled, fresh):
             return False
-        # Else the rows' order matters, and then only the labels can be varied.
-        return self._is_unmoved(_shuffled, {}) or not self._is_unmoved(np.arange, fresh)
+        if not self._is_unmoved(np.arange, fresh):
+            return True
+        # The labels are the rows' numbers. A function that looks rows up by them needs them all.
+        return self._is_unmoved(_shuffled, {}) and self._trial(_odd_rows_twice, {}) is not None
 
     def _mere_ids(
         self, place: int, frame: Any, ids: dict[Any, np.ndarray]

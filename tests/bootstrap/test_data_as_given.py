@@ -81,6 +81,11 @@ def test_a_plain_index_may_stand_for_time():
     assert_allclose(found, (np.arange(60) * X)[gr.resample_indices(60, 60, rng=0)].mean(axis=1))
 
 
+def test_a_plain_index_may_stand_for_position():
+    found = replicates(pd.DataFrame({"v": X}), lambda d: d.v[0] + d.loc[1, "v"], method="basic")
+    assert_allclose(found, X[gr.resample_indices(60, 60, rng=0)[:, :2]].sum(axis=1))
+
+
 def test_copies_stay_apart_for_a_random_function_and_beside_a_zero():
     def statistic(d):
         means = d.groupby("year").v.mean()
