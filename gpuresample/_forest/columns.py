@@ -86,6 +86,11 @@ class Columns:
         """All at once, since finding one by its position takes time in the number of columns."""
         return list(self._frame.iter_columns())
 
+    def _is_all_numbers(self) -> bool:
+        import narwhals as nw
+
+        return all(t.is_float() or t.is_integer() or t == nw.Boolean for t in set(self._dtypes))
+
     def _holds_objects(self) -> bool:
         return isinstance(self._array, np.ndarray) and self._array.dtype.kind == "O"
 
@@ -156,11 +161,7 @@ class Columns:
         """Return numbers where the input lies. They may be its own memory."""
         if not categories and self._frame is None and not self._holds_objects():
             return self._array
-        if (
-            not categories
-            and self._frame is not None
-            and all(t.is_float() or t.is_integer() or t.is_boolean() for t in set(self._dtypes))
-        ):
+        if not categories and self._frame is not None and self._is_all_numbers():
             return real_array(self._frame.to_native(), "`X`")
         if is_on_gpu(self._array):
             backend = home_of([self._array])
