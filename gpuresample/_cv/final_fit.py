@@ -7,7 +7,7 @@ from .._backend import on_host, use_device
 from .held_out import HeldOut
 from .planning import Plan
 from .refit import data_for
-from .task import Task, group_params
+from .task import Task, group_params, mark_if_groups_ignored
 
 
 def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
@@ -27,4 +27,5 @@ def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
             group_params(estimator, task.groups, keeps_model=True, warn=task.warn) | task.fit_params
         )
         estimator.fit(data_for(task, [estimator]), *([] if task.y is None else [task.y]), **params)
+    mark_if_groups_ignored(estimator, task.groups, params)
     return estimator

@@ -64,6 +64,13 @@ def _last_step(estimator: Any) -> tuple[str, Any]:
     return prefix, estimator
 
 
+def mark_if_groups_ignored(estimator: Any, groups: Any, params: dict[str, Any]) -> None:
+    """Tell a forest that was fitted without the search's groups, so that its toolkit can refuse."""
+    final, got_them = _last_step(estimator)[1], any(name.endswith("groups") for name in params)
+    if groups is not None and not got_them and getattr(final, "_bags_groups", False):
+        final._ignores_groups = True
+
+
 def group_params(
     estimator: Any, groups: Any, keeps_model: bool, warn: Callable[..., None] | None = None
 ) -> dict[str, Any]:

@@ -171,6 +171,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": bags.n_draws, "_units": bags.units}
         fitted |= dict(zip(storage.BAG_WEIGHTS, bags.weights or [None] * 4, strict=True))
         fitted |= {"_ordinal": ordinal, "_column_names": columns.text_names, "_format": version}
+        fitted["_ignores_groups"] = False  # until a search says otherwise
         return Job(n_trees, matrix, targets, bags, limits, runner, fitted)
 
     def _vector(self, y: Any, n: int) -> np.ndarray:

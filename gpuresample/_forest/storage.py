@@ -28,7 +28,8 @@ BAG_WEIGHTS = [f"_bag_{name}" for name in BagWeights._fields]
 _ARRAYS += BAG_WEIGHTS
 #: What a forest may lack. Version 1 has only the first two.
 ABSENT: dict[str, Any] = dict.fromkeys(["_units", "_weights", "_column_names", *BAG_WEIGHTS]) | {
-    "_ordinal": []
+    "_ordinal": [],
+    "_ignores_groups": False,
 }
 # Parameters that may be dicts, whose keys JSON would turn into strings.
 _BY_CLASS = ("class_weight", "max_samples")
@@ -67,6 +68,7 @@ def write(path: Any, kind: str, params: dict[str, Any], fitted: dict[str, Any]) 
         "categories": [[j, list(numbers.items())] for j, numbers in fitted["_categories"].items()],
         "ordinal": fitted["_ordinal"],
         "column_names": fitted["_column_names"],
+        "ignores_groups": fitted["_ignores_groups"],
         "objects": {
             name: arrays.pop(name) for name in list(arrays) if arrays[name].dtype.hasobject
         },
@@ -141,6 +143,7 @@ def _contents(
     arrays |= {name: np.array(values, object) for name, values in header["objects"].items()}
     fitted: dict[str, Any] = ABSENT | {"_format": header["version"]}
     if header["version"] > 1:
+        fitted["_ignores_groups"] = bool(header["ignores_groups"])
         fitted |= {"_ordinal": header["ordinal"], "_column_names": header["column_names"]}
     fitted |= {name: arrays[name] for name in _ARRAYS if name in arrays}
     fitted |= {name: header["scalars"][name] for name in _SCALARS}

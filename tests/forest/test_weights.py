@@ -146,7 +146,7 @@ def test_a_search_by_groups_bags_its_best_forest_by_them(in_pipeline):
     assert (best[-1][-1] if in_pipeline else best).oob_score_ < 0.65
 
 
-def test_a_search_over_few_groups_bags_rows():
+def test_a_search_over_few_groups_bags_rows(tmp_path):
     y, groups = X[:, 0], np.arange(60) % 3
     forest, cv = Regressor(9, max_samples=30, random_state=0), GroupKFold(3)
     search = gr.GridSearchCV(forest, {}, cv=cv).fit(X, y, groups=groups)
@@ -154,5 +154,10 @@ def test_a_search_over_few_groups_bags_rows():
         search.best_score_, gr.cross_val_score(forest, X, y, groups=groups, cv=cv).mean()
     )
     assert_array_equal(search.predict(X), forest.fit(X, y).predict(X))
+    (best := search.best_estimator_).save(tmp_path / "forest")
+    for one in (best, gr.load(tmp_path / "forest"), pickle.loads(pickle.dumps(best))):
+        with pytest.raises(ValueError, match="search by groups"):
+            gr.oob_importance(one, X, y)
+    assert gr.oob_importance(best.fit(X, y), X, y).importances_mean.argmax() == 0
     with pytest.warns(UserWarning, match="only 3 its trees are alike"):
         gr.GridSearchCV(Regressor(60, oob_score=True), {}, cv=cv).fit(X, y, groups=groups)

@@ -46,6 +46,12 @@ class Study:
             raise ValueError(
                 f"This forest was fitted with `bootstrap=False`, so no row is out of bag. {mend}"
             )
+        if self.forest._ignores_groups:
+            raise ValueError(
+                "This forest comes from a search by groups, but its bags hold single rows, so its "
+                "out-of-bag figures would be too good. Fit it again with `groups=`, or without "
+                "them if rows are independent within a group."
+            )
 
     def require_training_rows(self, name: str = "`X`") -> None:
         if self.n != self.forest._n_rows or not self.forest._checksum.startswith(
