@@ -156,8 +156,9 @@ def test_a_search_over_few_groups_bags_rows(tmp_path):
     assert_array_equal(search.predict(X), forest.fit(X, y).predict(X))
     (best := search.best_estimator_).save(tmp_path / "forest")
     for one in (best, gr.load(tmp_path / "forest"), pickle.loads(pickle.dumps(best))):
-        with pytest.raises(ValueError, match="search by groups"):
-            gr.oob_importance(one, X, y)
+        for tool in (gr.oob_importance, gr.oob_curve, gr.tune_max_features):
+            with pytest.raises(ValueError, match="search by groups"):
+                tool(one, X, y)
     assert gr.oob_importance(best.fit(X, y), X, y).importances_mean.argmax() == 0
     with pytest.warns(UserWarning, match="only 3 its trees are alike"):
         gr.GridSearchCV(Regressor(60, oob_score=True), {}, cv=cv).fit(X, y, groups=groups)

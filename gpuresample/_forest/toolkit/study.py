@@ -24,6 +24,15 @@ def require_forest(forest: Any) -> None:
         )
 
 
+def require_groups_bagged(forest: Forest) -> None:
+    if forest.__sklearn_is_fitted__() and forest._ignores_groups:
+        raise ValueError(
+            "This forest comes from a search by groups, but its bags hold single rows, so its "
+            "out-of-bag figures would be too good. Fit it again with `groups=`, or without them if "
+            "rows are independent within a group."
+        )
+
+
 def other_data(name: str) -> ValueError:
     return ValueError(
         f"{name} is not what the forest was fitted on. Pass the training data, with its rows and "
@@ -46,12 +55,7 @@ class Study:
             raise ValueError(
                 f"This forest was fitted with `bootstrap=False`, so no row is out of bag. {mend}"
             )
-        if self.forest._ignores_groups:
-            raise ValueError(
-                "This forest comes from a search by groups, but its bags hold single rows, so its "
-                "out-of-bag figures would be too good. Fit it again with `groups=`, or without "
-                "them if rows are independent within a group."
-            )
+        require_groups_bagged(self.forest)
 
     def require_training_rows(self, name: str = "`X`") -> None:
         if self.n != self.forest._n_rows or not self.forest._checksum.startswith(

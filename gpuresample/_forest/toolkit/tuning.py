@@ -28,7 +28,7 @@ from ..parameters import key_of, n_features_to_try
 from ..traversal import DeviceTrees
 from ..trees import Collector
 from .errors import OobError
-from .study import other_data, require_forest
+from .study import other_data, require_forest, require_groups_bagged
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,6 +121,7 @@ def tune_max_features(
     True
     """
     require_forest(forest)
+    require_groups_bagged(forest)
     if y is None:
         raise ValueError("`y` is None. Pass the training targets.")
     if (candidates := plain_option(candidates)) is not None:
