@@ -1,7 +1,7 @@
 """Kernel helpers that keep the k nearest rows seen so far."""
 
-from ._backend import Array
-from ._backend.kernel import u64
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import u64
 
 #: Distances this close are a tie, which the earlier row wins.
 TIE = 1e-10

@@ -1,6 +1,6 @@
 """Rules of resampling, for the ``scheme`` argument of `gpuresample.bootstrap`."""
 
-from ._bootstrap.schemes import (
+from ._statistics.schemes import (
     Bayesian,
     CircularBlock,
     Clustered,

@@ -1,12 +1,12 @@
 """Built-in statistics for `gpuresample.bootstrap`."""
 
-from ._bootstrap.builtins import correlation, covariance, mean, ratio, std, sum, var
-from ._bootstrap.callables import rows
-from ._bootstrap.from_moments import from_moments
-from ._bootstrap.least_squares import ols
-from ._bootstrap.logistic import logistic
-from ._bootstrap.order_statistics import median, quantile, trimmed_mean
-from ._bootstrap.scores import (
+from ._statistics.callables.gather import rows
+from ._statistics.callables.weighted import weighted
+from ._statistics.catalogue import difference
+from ._statistics.quantiles.order_statistics import median, quantile, trimmed_mean
+from ._statistics.regression.least_squares import ols
+from ._statistics.regression.logistic import logistic
+from ._statistics.scores import (
     accuracy,
     average_precision,
     f1,
@@ -18,8 +18,8 @@ from ._bootstrap.scores import (
     recall,
     roc_auc,
 )
-from ._bootstrap.statistics import difference
-from ._bootstrap.weighted import weighted
+from ._statistics.sums.builtins import correlation, covariance, mean, ratio, std, sum, var
+from ._statistics.sums.from_moments import from_moments
 
 __all__ = [
     "accuracy",

@@ -187,12 +187,12 @@ class Backend(ABC):
             return n_bytes
         return min(n_bytes, self.free_memory(min(n_bytes, _AMPLE)) // 8)
 
-    def require_memory(self, n_bytes: int, what: str, mend: str) -> None:
+    def require_memory(self, n_bytes: int, what: str, hint: str) -> None:
         """Refuse at once what would fail, or swap, only after the work is done."""
         if n_bytes > self.tuning.always_fits and n_bytes > (free := self.free_memory(n_bytes)):
             raise MemoryError(
                 f"{what} needs {_in_units(n_bytes)}, but {self.name} has "
-                f"{_in_units(free)} free. {mend}"
+                f"{_in_units(free)} free. {hint}"
             )
 
 

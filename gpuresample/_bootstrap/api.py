@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import (
+from gpuresample._backend import (
     Array,
     choose_backend,
     choose_callback_backend,
@@ -20,21 +20,22 @@ from .._backend import (
     to_tensors,
     worker_device,
 )
-from .._draws.philox import key_from
-from .._inputs.frames import as_series
-from .._inputs.options import make_runner, one_of, optional_flag, positive, whole_number
-from .._runtime import Crew, has_cluster
-from .arrangement import arrange
-from .callables import omission_messages
-from .continuation import earlier_replicates, fingerprint, require_same_job
-from .estimator import Job
-from .intervals import Summary
-from .messages import degeneracy_messages, interval_messages, warn_of
+from gpuresample._draws.philox import key_from
+from gpuresample._inputs.frames import as_series
+from gpuresample._inputs.options import make_runner, one_of, optional_flag, positive, whole_number
+from gpuresample._runtime import ClusterWorkers, has_cluster
+from gpuresample._statistics.base import Resampling
+from gpuresample._statistics.callables.gather import omission_messages
+from gpuresample._statistics.catalogue import resolve
+from gpuresample._statistics.reading.arrangement import arrange
+
+from .continuation import earlier_replicates, fingerprint, require_same_call
+from .intervals.ends import Summary
+from .intervals.messages import degeneracy_messages, interval_messages, warn_of
+from .intervals.rules import IntervalRule
+from .replicates.replicator import Recipe, Replicator
 from .result import BootstrapResult, ConfidenceInterval, deliver
-from .rules import IntervalRule
 from .run import Run, distribution_bytes, worst_error
-from .series import Recipe, Series
-from .statistics import resolve
 
 # Fewer replicates say little about their own Monte Carlo error.
 _FIRST_ROUND = 2000
@@ -182,7 +183,7 @@ def bootstrap(
             backend = choose_backend(device, home, n_resamples * cells, n_bytes)
         runner = make_runner(backend, n_jobs, progress)
         for_user = library if callback_backend is home else None
-        job = Job(
+        resampling = Resampling(
             runner,
             callback_backend,
             key,
@@ -194,41 +195,41 @@ def bootstrap(
             for_user,
             arrangement.arm_plans,
         )
-        recipe = Recipe(statistic, samples, arrangement.streams, job, n_inner)
+        recipe = Recipe(statistic, samples, arrangement.streams, resampling, n_inner)
 
         with backend.activate(), ExitStack() as stack:
-            series = Series(recipe)
+            replicator = Replicator(recipe)
             if paired is None:
-                series.estimator.require_unequal_lengths()
-            run, shape = Run(series, home), series.estimator.shape
+                replicator.bound.require_unequal_lengths()
+            run, shape = Run(replicator, home), replicator.bound.shape
             if earlier is not None:
-                require_same_job(bootstrap_result, on_host(earlier), series, of_data)
+                require_same_call(bootstrap_result, on_host(earlier), replicator, of_data)
                 is_ours = isinstance(bootstrap_result, BootstrapResult)
-                run.resume(earlier, bootstrap_result._evidence if is_ours else None)
+                run.resume(earlier, bootstrap_result._inputs if is_ours else None)
             rule = replace(asked, method=run.choose(None if method is None else asked.method))
             if has_cluster():
                 build = recipe.for_workers(worker_device(device, home), n_resamples * cells)
-                crew = Crew(build, serial=statistic.is_callable and n_jobs is None)
-                series.crew = stack.enter_context(closing(crew))
-                stack.callback(setattr, series, "crew", None)
+                workers = ClusterWorkers(build, serial=statistic.is_callable and n_jobs is None)
+                replicator.workers = stack.enter_context(closing(workers))
+                stack.callback(setattr, replicator, "workers", None)
             summary = run.complete(rule, total, tolerance)
             return run, rule, summary, move(backend.xp.reshape(run.replicates, (*shape, -1)), home)
 
     run, rule, summary, distribution = resample()
     *shape, total = distribution.shape
-    messages = degeneracy_messages(summary, run.evidence.estimate, total, statistic.advice)
+    messages = degeneracy_messages(summary, run.inputs.estimate, total, statistic.advice)
     if tolerance is not None and (error := worst_error(summary)) >= tolerance:
         messages.append(
             f"`monte_carlo_error` is still {error:.3g} after {total:,} replicates, which is above "
             "`tolerance`. Raise `n_resamples`."
         )
     if omits_nan:
-        messages += omission_messages(statistic, data, samples[0].n, run.evidence.estimate)
-    warn_of(messages + interval_messages(summary, run.evidence, rule))
+        messages += omission_messages(statistic, data, samples[0].n, run.inputs.estimate)
+    warn_of(messages + interval_messages(summary, run.inputs, rule))
     lengths = tuple(plan.block_length for plan in plans)
     shaped = partial(deliver, shape=tuple(shape), home=home)
     result = BootstrapResult(
-        statistic=shaped(run.evidence.estimate),
+        statistic=shaped(run.inputs.estimate),
         standard_error=shaped(summary.standard_error),
         bias=shaped(summary.bias),
         confidence_interval=ConfidenceInterval(shaped(summary.low), shaped(summary.high)),
@@ -238,14 +239,14 @@ def bootstrap(
         method=rule.without_bca if summary.is_fallback.all() else rule.method,
         confidence_level=rule.confidence_level,
         alternative=rule.alternative,
-        device=run.series.job.backend.name,
+        device=run.replicator.resampling.backend.name,
         arms=arrangement.arms,
         block_length=lengths[0] if len(lengths) == 1 or not any(lengths) else lengths,
-        _labels=run.series.estimator.labels,
+        _labels=run.replicator.bound.labels,
         _name=name,
         _fingerprint=of_data,
         _plans=[plan.summary for plan in plans],
-        _evidence=run.evidence,
+        _inputs=run.inputs,
     )
     return to_tensors(result, library)
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
-from .._inputs.arrays import real_array
+from gpuresample._backend import Array
+from gpuresample._inputs.arrays import real_array
+from gpuresample._statistics.sample import Sample
+
+from .replicates.replicator import Replicator
 from .result import BootstrapResult
-from .samples import Sample
-from .series import Series
 
 # So many cells, with the estimate itself, tell one data set from another.
 _CELLS = 4096
@@ -37,18 +38,20 @@ def earlier_replicates(result: Any, n_resamples: int) -> Array | None:
     return earlier
 
 
-def require_same_job(result: Any, replicates: np.ndarray, series: Series, of_data: str) -> None:
+def require_same_call(
+    result: Any, replicates: np.ndarray, replicator: Replicator, of_data: str
+) -> None:
     """``replicates`` are the earlier run's, on the host."""
-    estimate, is_ours = series.estimate, isinstance(result, BootstrapResult)
-    is_same = replicates.shape[:-1] == series.estimator.shape
+    estimate, is_ours = replicator.estimate, isinstance(result, BootstrapResult)
+    is_same = replicates.shape[:-1] == replicator.bound.shape
     if is_same:
-        rows = replicates.reshape(series.size, -1)
+        rows = replicates.reshape(replicator.size, -1)
         low, high = np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
-        rounding = 1e3 * series.estimator.epsilon * np.abs(estimate)
+        rounding = 1e3 * replicator.bound.epsilon * np.abs(estimate)
         with np.errstate(invalid="ignore"):
             # SciPy's result has only replicates to go by, and a random function no steady estimate.
             centre, slack = (low + high) / 2, (high - low) * (2 if rows.shape[1] > 20 else np.inf)
-            if is_ours and not series.estimator.is_random():
+            if is_ours and not replicator.bound.is_random():
                 centre, slack = result._table()["statistic"], 1e-7 * (high - low)
             is_same = not (np.abs(centre - estimate) > slack + rounding).any()
     if not is_same or (is_ours and result._fingerprint not in (None, of_data)):
@@ -56,7 +59,7 @@ def require_same_job(result: Any, replicates: np.ndarray, series: Series, of_dat
             "`bootstrap_result` comes from other data or another statistic. Pass the same ones "
             "again, or leave it out."
         )
-    if is_ours and result._plans != [plan.summary for plan in series.job.plans]:
+    if is_ours and result._plans != [plan.summary for plan in replicator.resampling.plans]:
         raise ValueError(
             f"`bootstrap_result` was drawn as {result._plans}. Pass the same `scheme` and `paired` "
             "again."

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .._backend import Array, choose_callback_backend, host, on_host
-from .._draws.philox import key_from
-from .._inputs.labels import row_codes
-from .._inputs.options import make_runner, whole_number
-from .samples import require_drawable
-from .schemes import Plan, checked_scheme
+from gpuresample._backend import Array, choose_callback_backend, host, on_host
+from gpuresample._draws.philox import key_from
+from gpuresample._inputs.labels import row_codes
+from gpuresample._inputs.options import make_runner, whole_number
+from gpuresample._statistics.sample import require_drawable
+from gpuresample._statistics.schemes import Plan, checked_scheme
 
 
 def resample_indices(

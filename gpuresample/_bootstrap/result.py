@@ -5,19 +5,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _plots
-from .._backend import Array, Backend, from_tensors, home_of, host, move, on_host, takes_tensors
-from .._inputs.arrays import real_array
-from .._inputs.options import flag
-from .._runtime import Runner
-from .._text import Tabular
-from . import plots
-from .evidence import Evidence
-from .inference import pvalues
-from .intervals import summarise
-from .messages import interval_messages, warn_of
-from .rules import IntervalRule
-from .simultaneous import MaximumStatistic
+from gpuresample._backend import (
+    Array,
+    Backend,
+    from_tensors,
+    home_of,
+    host,
+    move,
+    on_host,
+    takes_tensors,
+)
+from gpuresample._display import plots
+from gpuresample._display.tables import Tabular
+from gpuresample._inputs.arrays import real_array
+from gpuresample._inputs.options import flag
+from gpuresample._runtime import Runner
+
+from . import pictures
+from .intervals.ends import summarise
+from .intervals.inputs import IntervalInputs
+from .intervals.messages import interval_messages, warn_of
+from .intervals.pvalues import pvalues
+from .intervals.rules import IntervalRule
+from .intervals.simultaneous import MaximumStatistic
 
 
 class ConfidenceInterval(NamedTuple):
@@ -72,7 +82,7 @@ class BootstrapResult(Tabular):
     arms: tuple[Any, Any] | None
     block_length: Any = None
     _labels: list[Any] | None = field(kw_only=True)
-    _evidence: Evidence = field(kw_only=True)
+    _inputs: IntervalInputs = field(kw_only=True)
     _plans: list[str] = field(kw_only=True)
     #: For a plot's axis.
     _name: str = field(kw_only=True)
@@ -111,8 +121,8 @@ class BootstrapResult(Tabular):
             if simultaneous := flag(simultaneous, "simultaneous"):
                 found.append(self._maximum(rule).interval(rule.confidence_level))
             if rule.is_calibrated or not simultaneous:
-                summary = summarise(self._replicates, self._evidence, rule, Runner(home))
-                warn_of(interval_messages(summary, self._evidence, rule), stacklevel=4)
+                summary = summarise(self._replicates, self._inputs, rule, Runner(home))
+                warn_of(interval_messages(summary, self._inputs, rule), stacklevel=4)
                 found.append((summary.low, summary.high))
         ends = np.min(found, axis=0)[0], np.max(found, axis=0)[1]
         return ConfidenceInterval(*(deliver(end, self.statistic.shape, home) for end in ends))
@@ -146,7 +156,7 @@ class BootstrapResult(Tabular):
             if simultaneous := flag(simultaneous, "simultaneous"):
                 found.append(self._maximum(rule).pvalues(values))
             if rule.is_calibrated or not simultaneous:
-                found.append(pvalues(self._replicates, values, self._evidence, rule, Runner(home)))
+                found.append(pvalues(self._replicates, values, self._inputs, rule, Runner(home)))
         return deliver(np.max(found, axis=0), shape, home)
 
     def _rule(self, method: Any, confidence_level: Any, alternative: Any) -> IntervalRule:
@@ -165,7 +175,7 @@ class BootstrapResult(Tabular):
         return self._home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
 
     def _maximum(self, rule: IntervalRule) -> MaximumStatistic:
-        return MaximumStatistic(self._replicates, self._evidence, rule, Runner(self._home))
+        return MaximumStatistic(self._replicates, self._inputs, rule, Runner(self._home))
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row per output, under the input's column names."""
@@ -220,17 +230,17 @@ class BootstrapResult(Tabular):
         """
         names, table, plain = self._names, self._table(), from_tensors(self)
         if output is None and len(names) > 1:
-            plots.intervals(ax := _plots.axes(ax), names, table, self._interval_name)
+            pictures.intervals(ax := plots.axes(ax), names, table, self._interval_name)
             return ax
         place = names.index(output) if output in names else output or 0
         if place not in range(len(names)):
             raise ValueError(f"`output` must be one of {names[:5]}, or a position; not {output!r}.")
         ends, replicates = (table["low"][place], table["high"][place]), plain._replicates[place, :]
-        ax = _plots.axes(ax)
-        plots.histogram(
+        ax = plots.axes(ax)
+        pictures.histogram(
             ax, on_host(replicates), table["statistic"][place], ends, self._interval_name
         )
-        ax.set_xlabel(_plots.short(names[place] if self._labels else self._name), **_plots.PLAIN)
+        ax.set_xlabel(plots.short(names[place] if self._labels else self._name), **plots.PLAIN)
         return ax
 
     def _title(self) -> str:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .planning import Plan, make_plan
-from .refit import refit_scores
-from .route_scores import RouteScores
-from .score_sheet import ScoreSheet
-from .scoring import Scorer
+from .planning import Routing, assign_routes
+from .refit.dispatch import refit_scores
+from .scoring.route_scores import RouteScores
+from .scoring.score_sheet import ScoreSheet
+from .scoring.scorers import Scorer
 from .task import Task
 
 
@@ -17,7 +17,7 @@ def evaluate(
     *,
     pool: bool,
     obstacle: str | None = None,
-) -> tuple[ScoreSheet, Plan]:
+) -> tuple[ScoreSheet, Routing]:
     """An ``obstacle`` is a reason to refit them all."""
     scorers = [
         {name: Scorer.make(scoring, estimator) for name, scoring in scorings.items()}
@@ -29,17 +29,17 @@ def evaluate(
         else "a scorer needs the fitted estimator"
         for own in scorers
     ]
-    plan, sheet = make_plan(task, estimators, obstacles), ScoreSheet(task, len(estimators))
+    routing, sheet = assign_routes(task, estimators, obstacles), ScoreSheet(task, len(estimators))
     if task.options.verbose:
         print(
-            f"{len(task.folds)} folds for each of {len(estimators)} candidates: {plan.describe()}"
+            f"{len(task.folds)} folds for each of {len(estimators)} candidates: {routing.describe()}"
         )
-    for numbers, route in plan.routes:
+    for numbers, route in routing.routes:
         with route.backend.activate():
             own = {number: estimators[number] for number in numbers}
             RouteScores(task, route, own, scorers[numbers[0]], sheet).run(pool=pool)
-    if plan.refits:
-        work = {i: (estimators[i], scorers[i]) for i in sorted(plan.refits)}
-        refit_scores(task, work, sheet, pool=pool, on_threads=plan.refits_suit_threads)
+    if routing.refits:
+        work = {i: (estimators[i], scorers[i]) for i in sorted(routing.refits)}
+        refit_scores(task, work, sheet, pool=pool, on_threads=routing.refits_suit_threads)
     sheet.settle_failures()
-    return sheet, plan
+    return sheet, routing

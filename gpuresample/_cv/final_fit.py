@@ -3,21 +3,20 @@
 from contextlib import nullcontext
 from typing import Any
 
-from .._backend import on_host, use_device
-from .held_out import HeldOut
-from .planning import Plan
-from .refit import data_for
+from gpuresample._backend import on_host, use_device
+
+from .planning import Routing
+from .refit.dispatch import data_for
+from .scoring.held_out import HeldOut
 from .task import Task, group_params, mark_if_groups_ignored
 
 
-def fit_to_all_rows(task: Task, plan: Plan, best: int, estimator: Any) -> Any:
+def fit_to_all_rows(task: Task, routing: Routing, best: int, estimator: Any) -> Any:
     """Fit by the route that scored the candidate, so that the model is the one that was scored."""
-    for numbers, route in plan.routes:
+    for numbers, route in routing.routes:
         if best in numbers:
             with route.backend.activate(), route.solving():
-                alone = type(route)(
-                    route.table, task.folds, [route.candidates[numbers.index(best)]]
-                )
+                alone = type(route)(route.data, task.folds, [route.candidates[numbers.index(best)]])
                 model = alone.fitted(estimator, on_host(task.X), HeldOut(task, alone, []))
             if model is not None:
                 return model

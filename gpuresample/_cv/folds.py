@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Rows, host, is_on_gpu, move
-from .._backend.lazy import cached_property
+from gpuresample._backend import Rows, host, is_on_gpu, move
+from gpuresample._backend.lazy import cached_property
 
 
 class Folds:

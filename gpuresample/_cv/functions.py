@@ -6,14 +6,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 
-from .._backend import Array, finishes_on_cpu, takes_tensors
-from .._inputs.options import one_of
+from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._inputs.options import one_of
+
 from .evaluate import evaluate
-from .held_out import HeldOut
-from .planning import Plan, make_plan
-from .refit import refit_predictions
-from .score_sheet import ScoreSheet
-from .solver_check import why_fit_differs
+from .planning import Routing, assign_routes
+from .refit.dispatch import refit_predictions
+from .routes.linear.solver_check import why_fit_differs
+from .scoring.held_out import HeldOut
+from .scoring.score_sheet import ScoreSheet
 from .task import Options, Task, like_input, with_host_options
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
@@ -120,9 +121,9 @@ def cross_val_predict(
     return like_input(result, task.home)
 
 
-def _must_refit(task: Task, plan: Plan, estimator: Any) -> bool:
+def _must_refit(task: Task, routing: Routing, estimator: Any) -> bool:
     """Tell, after a route has run, whether the estimator's own `fit` would give another model."""
-    for _, route in plan.routes:
+    for _, route in routing.routes:
         if why := why_fit_differs(route, 0, estimator):
             task.warn(f"{why} These results are those of its `fit`.", ConvergenceWarning)
             return True
@@ -132,23 +133,25 @@ def _must_refit(task: Task, plan: Plan, estimator: Any) -> bool:
 @finishes_on_cpu
 def _scores(task: Task, estimator: Any, scoring: Any) -> ScoreSheet:
     arguments = task, [estimator], {"score": scoring}
-    sheet, plan = evaluate(*arguments, pool=False)
-    if _must_refit(task, plan, estimator):
+    sheet, routing = evaluate(*arguments, pool=False)
+    if _must_refit(task, routing, estimator):
         sheet, _ = evaluate(*arguments, pool=False, obstacle="its solver misses the optimum")
     return sheet
 
 
 @finishes_on_cpu
 def _held_out_responses(task: Task, estimator: Any, method: str, order: np.ndarray) -> Any:
-    plan = make_plan(task, [estimator], [None if hasattr(estimator, method) else f"no {method}"])
+    routing = assign_routes(
+        task, [estimator], [None if hasattr(estimator, method) else f"no {method}"]
+    )
     if task.options.verbose:
-        print(f"{len(task.folds)} folds: {plan.describe()}")
-    for _, route in plan.routes:
+        print(f"{len(task.folds)} folds: {routing.describe()}")
+    for _, route in routing.routes:
         with route.backend.activate():
             held_out = HeldOut(task, route, [method])
             held_out.run()
-            if not _must_refit(task, plan, estimator):
+            if not _must_refit(task, routing, estimator):
                 response = route.backend.take_rows(held_out.responses[method][0, ...], order)
                 return held_out.as_estimator_would(estimator, method, response)
-    joined = refit_predictions(task, estimator, method, on_threads=plan.refits_suit_threads)
+    joined = refit_predictions(task, estimator, method, on_threads=routing.refits_suit_threads)
     return [part[order] for part in joined] if isinstance(joined, list) else joined[order]

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _plots
-from .._backend import (
+from gpuresample._backend import (
     Array,
     Rows,
     choose_backend,
@@ -21,7 +20,9 @@ from .._backend import (
     plain_option,
     takes_tensors,
 )
-from .._inputs.arrays import (
+from gpuresample._display import plots
+from gpuresample._display.tables import Tabular
+from gpuresample._inputs.arrays import (
     as_float64,
     checked_weights,
     real_array,
@@ -29,14 +30,14 @@ from .._inputs.arrays import (
     require_length,
     require_squarable,
 )
-from .._inputs.options import flag, make_runner, whole_number
-from .._linalg.features import Powers
-from .._runtime import Progress
-from .._text import Tabular
+from gpuresample._inputs.options import flag, make_runner, whole_number
+from gpuresample._linalg.features import Powers
+from gpuresample._runtime import Progress
+
 from .folds import Folds
-from .least_squares import LeastSquaresRoute
-from .results import simplest_within_one_error
-from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
+from .routes.base import PRODUCT_COST, Candidate, Dataset, Route, group_into_routes
+from .routes.linear.least_squares import LeastSquaresRoute
+from .scoring.results import simplest_within_one_error
 
 _SMALL = 1 << 20
 
@@ -86,42 +87,42 @@ class LoocvResult(Tabular):
     def _draw(self, ax: Any) -> None:
         table = self._table()
         best, one_se = map(self.params.index, (self.best_params, self.one_se_params))
-        _plots.candidates(ax, self.params, table["mse"], table["standard_error"], best, one_se, 1)
+        plots.candidates(ax, self.params, table["mse"], table["standard_error"], best, one_se, 1)
         ax.set_ylabel("leave-one-out mean squared error")
 
     def _title(self) -> str:
         return f"LoocvResult: best {self.best_params} on {self.device}"
 
 
-class _Errors:
-    """A sink that keeps sums of the squared errors, and all rows if that takes little memory."""
+class _SquaredErrors:
+    """A consumer that keeps sums of the squared errors, and all rows if that takes little memory."""
 
     needs_models = False
 
     def __init__(self, route: Route, progress: Progress) -> None:
         self._route, self._progress = route, progress
-        backend, table = route.backend, route.table
+        backend, data = route.backend, route.data
         self._parts: dict[tuple[int, int, int], tuple[slice, Array]] = {}
         self.predictions = self.leverage = None
         count = len(route.candidates)
-        if count == 1 or 4 * count * table.y.size <= max(table.X.size, _SMALL):
-            self.predictions = backend.empty((count, *table.y.shape))
-            self.leverage = backend.empty((count, table.y.shape[0]))
+        if count == 1 or 4 * count * data.y.size <= max(data.X.size, _SMALL):
+            self.predictions = backend.empty((count, *data.y.shape))
+            self.leverage = backend.empty((count, data.y.shape[0]))
         with route.solving():
             route.run(self)
 
     def put_rows(
         self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
     ) -> None:
-        backend, xp, table = self._route.backend, self._route.backend.xp, self._route.table
-        errors = predictions - backend.take_rows(table.y, rows)
+        backend, xp, data = self._route.backend, self._route.backend.xp, self._route.data
+        errors = predictions - backend.take_rows(data.y, rows)
         errors *= errors
         losses = errors[..., 0] if errors.shape[2] == 1 else xp.mean(errors, axis=2)
         losses = xp.where(xp.isnan(losses[0, :]), 0.0, losses)
         weights = (
             xp.ones_like(losses[0, :])
-            if table.weights is None
-            else backend.take_rows(table.weights, rows)[:, 0]
+            if data.weights is None
+            else backend.take_rows(data.weights, rows)[:, 0]
         )
         sums = [
             losses @ weights,
@@ -227,17 +228,17 @@ def loocv(
         require_finite(targets, "`y`", runner)
         require_squarable(targets, "`y`", backend)
         column = None if sample_weight is None else backend.from_host(weights[:, None])
-        table = Table(runner, X if X.ndim == 2 else X[:, None], targets, weights=column)
+        data = Dataset(runner, X if X.ndim == 2 else X[:, None], targets, weights=column)
 
         sums = np.empty((3, len(params)))
-        for numbers, route in group_into_routes(dict(enumerate(candidates)), table, folds):
-            errors = _Errors(route, bar)
+        for numbers, route in group_into_routes(dict(enumerate(candidates)), data, folds):
+            errors = _SquaredErrors(route, bar)
             sums[:, numbers] = errors.sums()
         mse, standard_error = _mean_and_error(sums, np.broadcast_to(weights, n))
         best = int(np.argmin(mse))
         if best not in numbers or errors.predictions is None:
-            ((numbers, alone),) = group_into_routes({best: candidates[best]}, table, folds)
-            errors = _Errors(alone, Progress(0, "", False))
+            ((numbers, alone),) = group_into_routes({best: candidates[best]}, data, folds)
+            errors = _SquaredErrors(alone, Progress(0, "", False))
         held_out, leverage = (
             xp.asarray(array[numbers.index(best), ...], copy=len(numbers) > 1 or None)  # type: ignore[index]
             for array in (errors.predictions, errors.leverage)

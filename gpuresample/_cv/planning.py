@@ -6,28 +6,29 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._backend import choose_backend, move
-from .._inputs.arrays import (
+from gpuresample._backend import choose_backend, move
+from gpuresample._inputs.arrays import (
     as_float64,
     checked_weights,
     real_array,
     require_finite,
     require_squarable,
 )
-from .._inputs.labels import encode_classes
-from .._inputs.options import make_runner
-from .._linalg.features import width_after
-from .logistic import MAX_PARAMETERS, LogisticRoute
-from .neighbours import NeighboursRoute
-from .recognise import NoRouteError, recognise, weight_key
-from .route import PRODUCT_COST, Candidate, Route, Table, group_into_routes
+from gpuresample._inputs.labels import encode_classes
+from gpuresample._inputs.options import make_runner
+from gpuresample._linalg.features import width_after
+
+from .routes.base import PRODUCT_COST, Candidate, Dataset, Route, group_into_routes
+from .routes.linear.logistic import MAX_PARAMETERS, LogisticRoute
+from .routes.neighbours.route import NeighboursRoute
+from .routes.recognise import NoRouteError, recognise, weight_key
 from .task import Task
 
 _TOO_MANY = f"more than {MAX_PARAMETERS:,} logistic coefficients"
 
 
 @dataclass
-class Plan:
+class Routing:
     routes: list[tuple[list[int], Route]] = field(default_factory=list)
     #: Why each remaining candidate is refitted.
     refits: dict[int, str] = field(default_factory=dict)
@@ -42,9 +43,9 @@ class Plan:
         return "; ".join(dict.fromkeys(names + [f"refit: {why}" for why in self.refits.values()]))
 
 
-def make_plan(task: Task, estimators: list[Any], obstacles: list[str | None]) -> Plan:
+def assign_routes(task: Task, estimators: list[Any], obstacles: list[str | None]) -> Routing:
     """``obstacles`` gives, for each estimator, any other reason to refit it."""
-    plan = Plan()
+    routing = Routing()
     # Classifiers and regressors read y differently.
     kinds: dict[bool, dict[int, Candidate]] = {}
     for number, (estimator, obstacle) in enumerate(zip(estimators, obstacles, strict=True)):
@@ -53,31 +54,31 @@ def make_plan(task: Task, estimators: list[Any], obstacles: list[str | None]) ->
             _require_known_params(task, estimator, candidate, obstacle)
             kinds.setdefault(is_classifier(estimator), {})[number] = candidate
         except NoRouteError as reason:
-            plan.refits[number] = str(reason)
+            routing.refits[number] = str(reason)
 
     for is_for_classes, candidates in kinds.items():
         try:
-            table = _table(task, list(candidates.values()), is_for_classes)
+            data = _dataset(task, list(candidates.values()), is_for_classes)
         except (NoRouteError, ValueError) as reason:
             # Other candidates may take what these cannot, such as NaN through an imputer.
-            if isinstance(reason, ValueError) and not plan.refits:
+            if isinstance(reason, ValueError) and not routing.refits:
                 raise
-            plan.refits |= dict.fromkeys(candidates, str(reason))
+            routing.refits |= dict.fromkeys(candidates, str(reason))
             continue
         for number, candidate in list(candidates.items()):
-            if why := _obstacle(candidate, table, task, len(estimators)):
-                plan.refits[number] = why
+            if why := _obstacle(candidate, data, task, len(estimators)):
+                routing.refits[number] = why
                 del candidates[number]
-        with table.runner.backend.activate():
-            plan.routes += group_into_routes(candidates, table, task.folds)
-    return plan
+        with data.runner.backend.activate():
+            routing.routes += group_into_routes(candidates, data, task.folds)
+    return routing
 
 
-def _obstacle(candidate: Candidate, table: Table, task: Task, n_candidates: int) -> str:
+def _obstacle(candidate: Candidate, data: Dataset, task: Task, n_candidates: int) -> str:
     """Say why a candidate's route cannot take it on these data."""
-    size = (table.n_classes - 1) * min(candidate.width(table), task.n)
+    size = (data.n_classes - 1) * min(candidate.width(data), task.n)
     if candidate.route is LogisticRoute and size > MAX_PARAMETERS:
-        LogisticRoute(table, task.folds, [candidate])  # refuses what no solver could hold
+        LogisticRoute(data, task.folds, [candidate])  # refuses what no solver could hold
         return _TOO_MANY
     # Alone it is an error. In a search it fails by itself, and spares the others.
     if (
@@ -103,7 +104,7 @@ def _holds_objects(X: Any) -> bool:
     return isinstance(X, np.ndarray) and X.dtype == object
 
 
-def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Table:
+def _dataset(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Dataset:
     if task.y is None:
         raise ValueError("`y` is None, but the estimator needs a target.")
     if hasattr(task.X, "toarray") or hasattr(task.y, "toarray"):
@@ -146,4 +147,4 @@ def _table(task: Task, candidates: list[Candidate], is_for_classes: bool) -> Tab
             y = backend.xp.reshape(as_float64(real_array(task.y, "`y`"), backend), (n, -1))
             require_finite(y, "`y`", runner)
             require_squarable(y, "`y`", backend)
-        return Table(runner, X, y, classes, weights, np.ndim(task.y) > 1)
+        return Dataset(runner, X, y, classes, weights, np.ndim(task.y) > 1)

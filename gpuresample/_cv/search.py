@@ -13,15 +13,16 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _plots
-from .._backend import finishes_on_cpu, home_of, on_host, plain_option, takes_tensors
-from .._inputs.options import one_of
+from gpuresample._backend import finishes_on_cpu, home_of, on_host, plain_option, takes_tensors
+from gpuresample._display import plots
+from gpuresample._inputs.options import one_of
+
 from .evaluate import evaluate
 from .final_fit import fit_to_all_rows
-from .results import flexibilities, results_table, simplest_within_one_error
-from .score_sheet import ScoreSheet
-from .scoring import Scorer, named_scorings
-from .solver_check import why_fit_differs
+from .routes.linear.solver_check import why_fit_differs
+from .scoring.results import flexibilities, results_table, simplest_within_one_error
+from .scoring.score_sheet import ScoreSheet
+from .scoring.scorers import Scorer, named_scorings
 from .task import Options, Task, like_input, takes_device_arrays, with_host_options
 
 
@@ -162,7 +163,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         base = with_host_options(self.estimator)
         estimators = [clone(base).set_params(**clone(p, safe=False)) for p in candidates]
 
-        sheet, plan = evaluate(task, estimators, scorings, pool=True)
+        sheet, routing = evaluate(task, estimators, scorings, pool=True)
         if callable(self.scoring) and "score" not in sheet.test:  # it returned a dict of scores
             is_multimetric = True
             self._check_refit_for_multimetric(sheet.test)
@@ -171,7 +172,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
 
         fitted: dict[str, Any] = {
             "cv_results_": results,
-            "route_": plan.describe(),
+            "route_": routing.describe(),
             "n_splits_": len(task.folds),
             "multimetric_": is_multimetric,
             "scorer_": scorers["score"]
@@ -182,7 +183,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             fitted |= self._choose(
                 results, estimators, ranked_by, self.refit if is_multimetric else "score"
             )
-        for numbers, route in plan.routes:
+        for numbers, route in routing.routes:
             best = fitted.get("best_index_")
             if best in numbers and (
                 why := why_fit_differs(route, numbers.index(best), estimators[best])
@@ -194,7 +195,9 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
                 )
         if self.refit:
             started, best = time.perf_counter(), fitted["best_index_"]
-            fitted["best_estimator_"] = model = fit_to_all_rows(task, plan, best, estimators[best])
+            fitted["best_estimator_"] = model = fit_to_all_rows(
+                task, routing, best, estimators[best]
+            )
             fitted["refit_time_"] = time.perf_counter() - started
             if hasattr(model, "feature_names_in_"):
                 fitted["feature_names_in_"] = model.feature_names_in_
@@ -303,12 +306,12 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
             getattr(self, index, None) if name == chosen_by else None
             for index in ("best_index_", "one_se_index_")
         )
-        ax = _plots.axes(ax)
-        _plots.candidates(
+        ax = plots.axes(ax)
+        plots.candidates(
             ax, results["params"], scores, results[f"sem_test_{name}"], best, one_se, -1
         )
         ax.set_ylabel(
-            f"test {self.scoring if isinstance(self.scoring, str) else name}", **_plots.PLAIN
+            f"test {self.scoring if isinstance(self.scoring, str) else name}", **plots.PLAIN
         )
         return ax
 

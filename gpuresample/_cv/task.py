@@ -14,10 +14,19 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._backend import Backend, choose_backend, home_of, is_on_gpu, move, on_host, plain_option
-from .._inputs.arrays import require_length, shape_of
-from .._inputs.labels import encode
-from .._inputs.options import make_runner
+from gpuresample._backend import (
+    Backend,
+    choose_backend,
+    home_of,
+    is_on_gpu,
+    move,
+    on_host,
+    plain_option,
+)
+from gpuresample._inputs.arrays import require_length, shape_of
+from gpuresample._inputs.labels import encode
+from gpuresample._inputs.options import make_runner
+
 from .folds import Folds
 
 

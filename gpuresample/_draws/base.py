@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._backend import Array, Backend
-from .._backend.kernel import Kernel, atomic_add, u64
+from gpuresample._backend import Array, Backend
+from gpuresample._backend.kernel import Kernel, atomic_add, u64
 
 #: Positions that one work item handles.
 SPAN = 1024

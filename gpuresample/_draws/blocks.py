@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from .._backend import Array
-from .._backend.kernel import Kernel, i64, u64
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, i64, u64
+
 from .base import Draws
 from .multipliers import log_uniforms
 from .resampler import Resampler

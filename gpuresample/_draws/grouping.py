@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._backend import Array, Backend
-from .._backend.kernel import Kernel, u64
-from .._backend.lazy import cached_property
+from gpuresample._backend import Array, Backend
+from gpuresample._backend.kernel import Kernel, u64
+from gpuresample._backend.lazy import cached_property
 
 
 def _add_to_groups(

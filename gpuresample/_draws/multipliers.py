@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
-from .._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, f64, i64, u64
+
 from .base import SPAN, Draws
 from .philox import draw_tile
 from .resampler import TILE, Resampler

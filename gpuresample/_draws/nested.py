@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from .._backend import Array
-from .._backend.lazy import cached_property
+from gpuresample._backend import Array
+from gpuresample._backend.lazy import cached_property
+
 from .base import Draws
 
 _INNER = 2

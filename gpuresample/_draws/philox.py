@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, plain_option
-from .._backend.kernel import i64, u64
+from gpuresample._backend import Array, plain_option
+from gpuresample._backend.kernel import i64, u64
 
 #: Rows and replicate numbers each fill one 32-bit word.
 MAX_COUNT = 2**32 - 1

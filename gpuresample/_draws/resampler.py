@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
-from .._backend.kernel import Kernel, atomic_add, barrier, u64
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, atomic_add, barrier, u64
+
 from .base import SPAN, Draws
 from .philox import draw_tile, drawn_row, rejection_limit
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
-from .._backend.kernel import Kernel, i64, u64
-from .._backend.lazy import cached_property
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, i64, u64
+from gpuresample._backend.lazy import cached_property
+
 from .base import SPAN, Draws
 from .grouping import Grouping
 from .philox import LOW_WORD, WORD_BITS, redraw

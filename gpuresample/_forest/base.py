@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._backend import (
+from gpuresample._backend import (
     Array,
     available_devices,
     choose_backend,
@@ -22,20 +22,21 @@ from .._backend import (
     plain_option,
     takes_tensors,
 )
-from .._inputs.arrays import checked_weights, require_length
-from .._inputs.labels import as_labels, encode
-from .._inputs.options import flag, make_runner, whole_number
-from .._runtime import Runner
+from gpuresample._inputs.arrays import checked_weights, require_length
+from gpuresample._inputs.labels import as_labels, encode
+from gpuresample._inputs.options import flag, make_runner, whole_number
+from gpuresample._runtime import Runner
+
 from . import storage
-from .bagging import plan_bags
-from .bags import Bags
-from .columns import Columns
-from .job import Job, fit_needs
+from .bags.bags import Bags
+from .bags.planning import plan_bags
+from .inputs.columns import Columns
+from .inputs.matrix_checks import checksum, require_no_infinity
+from .inputs.targets import Targets
 from .layout import MAX_ROWS
-from .matrix_checks import checksum, require_no_infinity
 from .parameters import categories_of, key_of, limits_of
-from .targets import Targets
-from .traversal import DESCENT_COST, DeviceTrees
+from .predict.traversal import DESCENT_COST, DeviceTrees
+from .training import Training, fit_needs
 from .trees import Collector, Trees
 
 # Each forest's trees on the device where it last predicted; not part of its state.
@@ -66,7 +67,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         """Return the targets, and the fitted attributes that come from them."""
         raise NotImplementedError
 
-    def _out_of_bag(self, means: np.ndarray, job: Job) -> dict[str, Any]:
+    def _out_of_bag(self, means: np.ndarray, training: Training) -> dict[str, Any]:
         raise NotImplementedError
 
     @property
@@ -120,24 +121,26 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     @finishes_on_cpu
     def _grow(self, data: tuple[Any, ...], is_continued: bool, wants_oob: bool) -> dict[str, Any]:
         """Return the fitted attributes, given the arguments of `_read`."""
-        job = self._read(*data)
-        fitted, runner, votes = job.fitted, job.runner, self._votes
-        collector = Collector(job.n_trees, job.X.shape[1])
+        training = self._read(*data)
+        fitted, runner, votes = training.fitted, training.runner, self._votes
+        collector = Collector(training.n_trees, training.X.shape[1])
         if is_continued:
-            self._require_continuable(fitted, job.n_trees)
+            self._require_continuable(fitted, training.n_trees)
             collector.add(0, self._trees, self._importance_sums[None])
         with runner.backend.activate():
-            job.grow(collector, self.device)
+            training.grow(collector, self.device)
             trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
             fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
             if wants_oob:
-                means = DeviceTrees(trees, runner.backend, votes).predict(runner, job.X, job.bags)
-                fitted |= self._out_of_bag(runner.backend.to_host(means), job)
+                means = DeviceTrees(trees, runner.backend, votes).predict(
+                    runner, training.X, training.bags
+                )
+                fitted |= self._out_of_bag(runner.backend.to_host(means), training)
         return fitted
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int, is_continued: bool
-    ) -> Job:
+    ) -> Training:
         """Check the data and the parameters, and bring X to the device. Nothing is stored."""
         n_trees = whole_number(self.n_estimators, "n_estimators", 1)
         columns = Columns(X)
@@ -172,7 +175,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         fitted |= dict(zip(storage.BAG_WEIGHTS, bags.weights or [None] * 4, strict=True))
         fitted |= {"_ordinal": ordinal, "_column_names": columns.text_names, "_format": version}
         fitted["_ignores_groups"] = False  # until a search says otherwise
-        return Job(n_trees, matrix, targets, bags, limits, runner, fitted)
+        return Training(n_trees, matrix, targets, bags, limits, runner, fitted)
 
     def _vector(self, y: Any, n: int) -> np.ndarray:
         if y is None:

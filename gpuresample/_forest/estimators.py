@@ -8,15 +8,16 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from .._backend import Array, home_of, host, move, on_host, takes_tensors
-from .._inputs.arrays import as_float64, checked_weights, finite_range, real_array
-from .._inputs.labels import encode_classes
-from .._inputs.options import one_of
+from gpuresample._backend import Array, home_of, host, move, on_host, takes_tensors
+from gpuresample._inputs.arrays import as_float64, checked_weights, finite_range, real_array
+from gpuresample._inputs.labels import encode_classes
+from gpuresample._inputs.options import one_of
+
 from . import storage
 from .base import Forest
-from .job import Job
+from .inputs.targets import Targets
 from .parameters import class_weights
-from .targets import Targets
+from .training import Training
 
 
 class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
@@ -105,10 +106,12 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
         values = np.arange(len(classes), dtype=float)
         return Targets(codes, values, len(classes), weights, balances_bags), {"classes_": classes}
 
-    def _out_of_bag(self, means: np.ndarray, job: Job) -> dict[str, Any]:
-        labels = job.fitted["classes_"] if callable(self.oob_score) else job.targets.values
-        pair = labels[job.targets.codes], labels[means.argmax(axis=1)]
-        score = _oob_score(self.oob_score, accuracy_score, pair, means, job)
+    def _out_of_bag(self, means: np.ndarray, training: Training) -> dict[str, Any]:
+        labels = (
+            training.fitted["classes_"] if callable(self.oob_score) else training.targets.values
+        )
+        pair = labels[training.targets.codes], labels[means.argmax(axis=1)]
+        score = _oob_score(self.oob_score, accuracy_score, pair, means, training)
         return {"oob_decision_function_": means, "oob_score_": score}
 
     @property
@@ -195,9 +198,9 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
         finite_range(numbers, "`y`", host)
         return Targets.of_numbers(numbers, weights), {}
 
-    def _out_of_bag(self, means: np.ndarray, job: Job) -> dict[str, Any]:
-        pair = job.targets.values[job.targets.codes], means[:, 0]
-        score = _oob_score(self.oob_score, _r2, pair, means, job)
+    def _out_of_bag(self, means: np.ndarray, training: Training) -> dict[str, Any]:
+        pair = training.targets.values[training.targets.codes], means[:, 0]
+        score = _oob_score(self.oob_score, _r2, pair, means, training)
         return {"oob_prediction_": means[:, 0], "oob_score_": score}
 
     @takes_tensors
@@ -220,10 +223,14 @@ def _r2(truth: np.ndarray, predicted: np.ndarray, *, sample_weight: Any) -> floa
 
 
 def _oob_score(
-    choice: Any, default: Any, pair: tuple[np.ndarray, np.ndarray], means: np.ndarray, job: Job
+    choice: Any,
+    default: Any,
+    pair: tuple[np.ndarray, np.ndarray],
+    means: np.ndarray,
+    training: Training,
 ) -> float:
     """Score the truth and the predictions of the rows that have weight and were out of bag."""
-    rows, weights = ~np.isnan(means[:, 0]), job.fitted["_weights"]
+    rows, weights = ~np.isnan(means[:, 0]), training.fitted["_weights"]
     if not rows.all():
         warnings.warn(
             f"{np.count_nonzero(~rows)} rows were in every tree's bag. Their out-of-bag "

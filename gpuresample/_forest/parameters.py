@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 
-from .._backend import plain_option
-from .._draws.philox import key_from
-from .._inputs.options import one_of, whole_number
-from .columns import Categories, Columns
-from .grower import Limits
+from gpuresample._backend import plain_option
+from gpuresample._draws.philox import key_from
+from gpuresample._inputs.options import one_of, whole_number
+
+from .grow.grower import Limits
+from .inputs.columns import Categories, Columns
 
 # scikit-learn's other arguments, which are accepted only at these defaults.
 _UNSUPPORTED = {

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .columns import split_as_sets
+from .bags.weighted import BagWeights
+from .inputs.columns import split_as_sets
 from .layout import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
 from .trees import Trees, find_fault
-from .weighted_bags import BagWeights
 
 FORMAT_VERSION = 2
 _MAGIC = "gpuresample forest"

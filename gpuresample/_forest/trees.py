@@ -48,7 +48,7 @@ class Collector:
             size = int(1.2 * stop * self.final_size / (self.n_trees + part.n_trees))
             try:
                 larger = np.empty((size, 2))
-            except MemoryError as error:  # which smaller batches would not mend
+            except MemoryError as error:  # which smaller batches would not cure
                 raise ValueError(
                     f"The forest would need about {size * 16 / 1.2e9:,.1f} GB. Grow fewer trees, "
                     "or raise `min_samples_leaf`."

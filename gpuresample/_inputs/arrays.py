@@ -6,14 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, from_tensors, home_of, host, is_on_gpu, move, on_host
-from .._runtime import Runner
+from gpuresample._backend import (
+    Array,
+    Backend,
+    from_tensors,
+    home_of,
+    host,
+    is_on_gpu,
+    move,
+    on_host,
+)
+from gpuresample._runtime import Runner
+
 from .frames import as_frame, frame_values
 
 #: The evenly spaced rows that `typical_values` looks at.
 TYPICAL_ROWS = 63
 
-_MENDS = {
+_HINTS = {
     "c": "complex numbers. Pass the real and imaginary parts, or the moduli",
     "M": "dates. Convert them to numbers, such as days since a fixed date",
     "m": "durations. Convert them to numbers, such as seconds",
@@ -28,14 +38,14 @@ def real_array(value: Any, name: str) -> Array:
     """
     if is_on_gpu(value := from_tensors(value)):
         if home_of([value]).xp.isdtype(value.dtype, "complex floating"):
-            raise TypeError(f"{name} must hold real numbers, not {_MENDS['c']}.")
+            raise TypeError(f"{name} must hold real numbers, not {_HINTS['c']}.")
         return value
     array = _host_array(on_host(value), name)
     kind = array.dtype.kind
     if kind == "O":
         return _from_objects(array, name)
     if kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {_MENDS.get(kind, array.dtype)}.")
+        raise TypeError(f"{name} must hold real numbers, not {_HINTS.get(kind, array.dtype)}.")
     if kind == "f" and array.itemsize not in (4, 8):
         return array.astype(np.float64)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -62,7 +72,7 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
     missing = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType")}
     for kind in kinds - missing:
         if not issubclass(kind, Real | Decimal | np.bool_):
-            found = _MENDS["U"] if issubclass(kind, str) else f"objects of type {kind.__name__}"
+            found = _HINTS["U"] if issubclass(kind, str) else f"objects of type {kind.__name__}"
             raise TypeError(f"{name} must hold real numbers, not {found}.")
     cells = [np.nan if type(cell) in missing else cell for cell in array.flat]
     return np.array(cells, dtype=np.float64).reshape(array.shape)
@@ -73,14 +83,14 @@ def as_float64(array: Array, backend: Backend) -> Array:
 
 
 def finite_range(
-    array: Array, name: str, backend: Backend, mend: str = "replace the values"
+    array: Array, name: str, backend: Backend, hint: str = "replace the values"
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's minimum and maximum on the host, refusing NaN and infinity."""
     low = backend.to_host(backend.reduce(backend.xp.min, array, 0))[0]
     high = backend.to_host(backend.reduce(backend.xp.max, array, 0))[0]
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         found = "NaN or missing values" if np.isnan(low).any() else "infinite values"
-        raise ValueError(f"{name} contains {found}. Drop those rows, or {mend}.")
+        raise ValueError(f"{name} contains {found}. Drop those rows, or {hint}.")
     return low, high
 
 

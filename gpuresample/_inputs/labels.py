@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import on_host
+from gpuresample._backend import on_host
 
 
 def is_missing(labels: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend, plain_option
-from .._runtime import Runner
+from gpuresample._backend import Backend, plain_option
+from gpuresample._runtime import Runner
 
 
 def _is_number(value: object) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from .._backend import Backend, Rows, is_out_of_memory
-from .._runtime import Runner
+from gpuresample._backend import Backend, Rows, is_out_of_memory
+from gpuresample._runtime import Runner
 
 # Partial results of one pass. Their number fixes the order of a sum, so it is not the threads'.
 _PARTS = 16

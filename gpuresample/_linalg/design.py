@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import Array, Rows
-from .._inputs.arrays import TYPICAL_ROWS
+from gpuresample._backend import Array, Rows
+from gpuresample._inputs.arrays import TYPICAL_ROWS
+
 from .blocks import add_lists, block_rows, for_blocks, reduce_blocks
 from .features import Features
 

@@ -6,10 +6,11 @@ from math import comb
 
 import numpy as np
 
-from .._backend import Array, Rows
-from .._backend.lazy import cached_property
-from .._inputs.arrays import TYPICAL_ROWS, typical_values
-from .._runtime import Runner
+from gpuresample._backend import Array, Rows
+from gpuresample._backend.lazy import cached_property
+from gpuresample._inputs.arrays import TYPICAL_ROWS, typical_values
+from gpuresample._runtime import Runner
+
 from .blocks import block_rows, reduce_blocks
 from .precision import rounding_of
 

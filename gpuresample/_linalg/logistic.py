@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Rows
+from gpuresample._backend import Array, Rows
+
 from .blocks import add_lists, block_rows, reduce_blocks
 from .design import Design
 

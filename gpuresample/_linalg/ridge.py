@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import Rows
-from .._backend.lazy import cached_property
+from gpuresample._backend import Rows
+from gpuresample._backend.lazy import cached_property
+
 from .design import Design
 from .features import EPSILON
 
@@ -19,7 +20,7 @@ MAGNIFICATION = 1e5
 
 
 @dataclass
-class Basis:
+class RidgeBasis:
     """Directions in which the fit at ``alpha`` is a projection, and other penalties only shrink.
 
     With scatter S and penalty P, ``W' (S + alpha P) W = I`` and ``W' P W = diag(stiffness)``.
@@ -114,7 +115,7 @@ class Products:
             design, design.grams([rows]), lambda: [design.roots([rows])], len(rows), standardise
         )
 
-    def bases(self, width: int, alphas: np.ndarray) -> Iterator[tuple[slice, Basis]]:
+    def bases(self, width: int, alphas: np.ndarray) -> Iterator[tuple[slice, RidgeBasis]]:
         """Cover increasing alphas, for the first ``width`` features, with the fewest bases."""
         start = 0
         while start < len(alphas):
@@ -129,7 +130,7 @@ class Products:
             yield slice(start, stop), basis
             start = stop
 
-    def basis(self, width: int, alpha: float) -> Basis:
+    def basis(self, width: int, alpha: float) -> RidgeBasis:
         """Return a basis for this alpha alone."""
         by_cholesky = self._by_cholesky(width, alpha)
         self.is_ill_conditioned |= by_cholesky is None
@@ -137,9 +138,11 @@ class Products:
         target_means = self._means[..., self._design.features.width :]
         stiffness = np.zeros(projection.shape[:2])
         means = self._means[..., :width]
-        return Basis(alpha, whitener, stiffness, projection, means, target_means, self.weight, rank)
+        return RidgeBasis(
+            alpha, whitener, stiffness, projection, means, target_means, self.weight, rank
+        )
 
-    def _diagonalise(self, basis: Basis) -> None:
+    def _diagonalise(self, basis: RidgeBasis) -> None:
         penalty = self.penalty[:, : basis.whitener.shape[1], None]
         stiffness, rotation = np.linalg.eigh(basis.whitener.mT @ (penalty * basis.whitener))
         basis.stiffness = np.maximum(stiffness, 0)

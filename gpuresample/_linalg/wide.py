@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Rows
+from gpuresample._backend import Array, Rows
+
 from .blocks import block_rows, for_blocks, reduce_blocks
 from .design import Design
 from .features import EPSILON
-from .ridge import MAGNIFICATION, Basis
+from .ridge import MAGNIFICATION, RidgeBasis
 
 
 class Wide:
@@ -82,7 +83,7 @@ class Wide:
         return self._left * self.values
 
     def coefficients(self, alphas: np.ndarray, lead: int) -> np.ndarray:
-        """As `Basis.coefficients`, without the cost of a basis."""
+        """As `RidgeBasis.coefficients`, without the cost of a basis."""
         gains = self.values / (self.values**2 + alphas[:, None])
         shrunk = gains[:, None, :] * (self._targets.T @ self._left)
         shape = (len(alphas), self._targets.shape[1])
@@ -91,11 +92,11 @@ class Wide:
         intercepts = self._target_means.T - slopes @ self._backend.to_host(self._means).T
         return np.concatenate([intercepts[..., :lead], slopes], axis=-1)[None]
 
-    def basis(self, alpha: float) -> Basis:
+    def basis(self, alpha: float) -> RidgeBasis:
         """Return a basis that serves every alpha."""
         stiffness = 1 / (self.values**2 + alpha)
         projection = (self.values * np.sqrt(stiffness))[:, None] * (self._left.T @ self._targets)
-        return Basis(
+        return RidgeBasis(
             alpha,
             self._to_features(np.diag(np.sqrt(stiffness))).T[None],
             stiffness[None],

@@ -12,7 +12,7 @@ from .progress import Progress
 # Tasks per thread: enough to even out unequal workers, and to lose little when one dies.
 _TASKS_PER_THREAD = 16
 # A running task cannot be stopped, so it holds few batches.
-_MOST_BATCHES = 200
+_MAX_BATCHES = 200
 
 _client: ContextVar[Any] = ContextVar("gpuresample_cluster", default=None)
 
@@ -42,17 +42,17 @@ def has_cluster() -> bool:
     return _client.get() is not None
 
 
-class Crew:
+class ClusterWorkers:
     """The cluster's workers, each of which calls ``build`` once and keeps what it returns."""
 
     def __init__(self, build: Callable[[], Any], *, serial: bool = False) -> None:
-        from .cluster_plugin import Share
+        from .cluster_plugin import JobOnWorker
 
         self._client, self._name = _client.get(), f"gpuresample-{uuid4().hex}"
         self._client.wait_for_workers(1)
         # Unlike scattered data, a plugin outlives any worker, and reaches those that join later.
         try:
-            self._client.register_plugin(Share(build, serial), name=self._name)
+            self._client.register_plugin(JobOnWorker(build, serial), name=self._name)
         except BaseException as error:
             with suppress(Exception):  # it may never have arrived
                 self.close()
@@ -68,12 +68,12 @@ class Crew:
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         """Yield ``function(built, *arguments)`` for each call, in order."""
-        from .cluster_plugin import call_share
+        from .cluster_plugin import call_job
 
         pending: deque[Any] = deque()
         try:
             for arguments in calls:
-                task = self._client.submit(call_share, self._name, function, arguments, pure=False)
+                task = self._client.submit(call_job, self._name, function, arguments, pure=False)
                 pending.append(task)
                 if len(pending) >= self._n_tasks:
                     yield pending.popleft().result()
@@ -86,7 +86,7 @@ class Crew:
         self, function: Callable[..., Any], items: range, batch: int, progress: Progress
     ) -> Iterator[tuple[range, Any]]:
         """Yield parts of the items in order, each with ``function(built, start, stop)``."""
-        step = max(1, min(-(-len(items) // self._n_tasks), _MOST_BATCHES * batch))
+        step = max(1, min(-(-len(items) // self._n_tasks), _MAX_BATCHES * batch))
         parts = [items[first : first + step] for first in range(0, len(items), step)]
         values: Any = self.map(function, ((part.start, part.stop) for part in parts))
         with closing(progress), closing(values):

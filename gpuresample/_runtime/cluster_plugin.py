@@ -8,7 +8,7 @@ from typing import Any
 from distributed import WorkerPlugin, get_worker
 
 
-class Share(WorkerPlugin):  # type: ignore[misc]
+class JobOnWorker(WorkerPlugin):  # type: ignore[misc]
     """If ``serial``, a worker's threads take turns, since the user's code may not be safe."""
 
     def __init__(self, build: Callable[[], Any], serial: bool) -> None:
@@ -25,5 +25,5 @@ class Share(WorkerPlugin):  # type: ignore[misc]
             return function(self._built, *arguments)
 
 
-def call_share(name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def call_job(name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     return get_worker().plugins[name].call(function, arguments)

@@ -9,8 +9,9 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._backend import Backend, is_out_of_memory
-from .._backend.interrupts import CancelledError, current_run
+from gpuresample._backend import Backend, is_out_of_memory
+from gpuresample._backend.interrupts import CancelledError, current_run
+
 from .progress import Progress
 from .threads import serial_blas, thread_count
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from .._backend.interrupts import uninterrupted
+from gpuresample._backend.interrupts import uninterrupted
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import DegenerateDataWarning
 
 import gpuresample as gr
-from gpuresample._bootstrap.moments import MomentEstimator
+from gpuresample._statistics.sums.moments import BoundMoments
 
 from ..optional import given, st
 
@@ -98,7 +98,7 @@ def test_the_jackknife_from_totals_equals_leaving_rows_out(device, name):
     influence = np.mean(rest, axis=0) - rest
     expected = (influence**3).sum(axis=0) / (6 * (influence**2).sum(axis=0) ** 1.5)
     result = gr.bootstrap(tuple(samples), statistic, n_resamples=200, rng=0, device=device)
-    assert_allclose(result._evidence.acceleration.get(), expected, 1e-6)
+    assert_allclose(result._inputs.acceleration.get(), expected, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["mean", "std", "correlation"])
@@ -193,7 +193,7 @@ def test_names_and_library_functions_run_as_builtins(name, monkeypatch):
     x = np.arange(20.0)
     expected = replicates(x, getattr(gr.stats, name)())
     marked = getattr(np, name)(x) + np.arange(-30, 30)
-    monkeypatch.setattr(MomentEstimator, "replicates", lambda self, start, stop: marked[start:stop])
+    monkeypatch.setattr(BoundMoments, "replicates", lambda self, start, stop: marked[start:stop])
     for statistic in (name.upper(), getattr(np, name), getattr(cupy, name)):
         assert replicates(x, statistic).tolist() == marked.tolist()
     assert_allclose(replicates(x, lambda x: getattr(np, name)(x)), expected)

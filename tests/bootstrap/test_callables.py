@@ -110,7 +110,7 @@ def test_a_long_jackknife_deletes_groups(device):
     assert 250 < sum(length < len(x) for length in lengths) <= 300
     d = x - x.mean()
     assert_allclose(
-        result._evidence.acceleration.get(), (d**3).sum() / 6 / (d**2).sum() ** 1.5, atol=0.005
+        result._inputs.acceleration.get(), (d**3).sum() / 6 / (d**2).sum() ** 1.5, atol=0.005
     )
 
 
@@ -121,7 +121,7 @@ def test_the_acceleration_of_600_rows_does_not_depend_on_b(device, statistic):
         gr.bootstrap(x, statistic, n_resamples=b, rng=b, device=device) for b in (200, 700)
     )
     assert np.isfinite(few.confidence_interval).all()
-    assert few._evidence.acceleration.get() == many._evidence.acceleration.get()
+    assert few._inputs.acceleration.get() == many._inputs.acceleration.get()
 
 
 def test_callables_get_threads_only_on_request():
@@ -151,7 +151,7 @@ def test_a_plain_callable_gets_frames(library):
 
     def statistic(rows, y):
         assert list(rows.dtypes) == list(frame.dtypes)
-        return pd.Series({"x": rows["x"].mean(), "y": y.mean()})
+        return pd.Replicator({"x": rows["x"].mean(), "y": y.mean()})
 
     result = gr.bootstrap((frame, Y), statistic, paired=True, n_resamples=40, rng=0)
     rows = gr.resample_indices(30, 40, rng=0)

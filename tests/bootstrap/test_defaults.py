@@ -12,7 +12,7 @@ from scipy.stats import DegenerateDataWarning
 import gpuresample as gr
 from benchmarks import coverage
 from gpuresample._backend import host
-from gpuresample.schemes import (
+from gpuresample._statistics.schemes import (
     Bayesian,
     CircularBlock,
     Clustered,
@@ -295,7 +295,7 @@ def test_memory_beyond_the_distribution_does_not_grow_with_the_replicates(name, 
         host, "tuning", type(tuning)(**vars(tuning) | {"cache_bytes": 4096, "batch_bytes": 4096})
     )
 
-    monkeypatch.setattr("gpuresample._bootstrap.totals._STREAMED_BATCH", 2)
+    monkeypatch.setattr("gpuresample._statistics.sums.totals._STREAMED_BATCH", 2)
 
     def peak(count, **options):
         tracemalloc.start()

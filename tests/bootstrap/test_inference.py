@@ -9,7 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 import gpuresample as gr
-from gpuresample.schemes import Clustered, MovingBlock, StationaryBlock, Stratified, Wild
+from gpuresample._statistics.schemes import (
+    Clustered,
+    MovingBlock,
+    StationaryBlock,
+    Stratified,
+    Wild,
+)
 
 from .test_schemes import GROUPS, TRUTH, N, X, Y
 
@@ -46,7 +52,7 @@ def test_closed_form_errors_match_the_bootstrap(device, statistic, n_samples, sc
         options = {"scheme": (scheme, scheme), "paired": False}
     result = studentized(data, statistic, n_resamples=3, device=device, **options)
     deviation = gr.bootstrap(data, statistic, n_resamples=4000, rng=0, **options).standard_error
-    assert_allclose(result._evidence.errors.get().of_estimate, deviation, 0.04)
+    assert_allclose(result._inputs.errors.get().of_estimate, deviation, 0.04)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +67,7 @@ def test_nested_errors_stand_in_for_a_closed_form(device, scheme):
 
 def test_nested_errors_are_near_the_closed_form():
     closed, nested = (
-        studentized(Y, statistic, n_resamples=50, n_inner_resamples=4000)._evidence.errors.get()
+        studentized(Y, statistic, n_resamples=50, n_inner_resamples=4000)._inputs.errors.get()
         for statistic in ("mean", gr.stats.trimmed_mean(0))
     )
     assert_allclose(nested.of_replicates, closed.of_replicates, 0.05)

@@ -99,7 +99,7 @@ def test_a_long_sample_needs_linear_memory_and_has_the_known_acceleration():
     tracemalloc.stop()
     d = x - x.mean()
     assert_allclose(
-        result._evidence.acceleration.get(), (d**3).sum() / (6 * (d**2).sum() ** 1.5), 1e-7
+        result._inputs.acceleration.get(), (d**3).sum() / (6 * (d**2).sum() ** 1.5), 1e-7
     )
     assert peak < 12 * x.nbytes
 
@@ -192,7 +192,7 @@ def test_swapped_arms_mirror_each_other(device):
         gr.bootstrap(data, contrast, n_resamples=30_000, rng=0, device=device)
         for data in ((a, b), (b, a))
     )
-    assert_allclose(one._evidence.acceleration.get(), -other._evidence.acceleration.get())
+    assert_allclose(one._inputs.acceleration.get(), -other._inputs.acceleration.get())
     mirrored = -np.array(other.confidence_interval[::-1])
     assert_allclose(one.confidence_interval, mirrored, atol=5 * one.monte_carlo_error)
 

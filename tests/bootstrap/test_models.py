@@ -10,7 +10,7 @@ from scipy.stats import DegenerateDataWarning
 from sklearn import metrics
 
 import gpuresample as gr
-from gpuresample.schemes import Clustered, Residual, Stratified, Wild
+from gpuresample._statistics.schemes import Clustered, Residual, Stratified, Wild
 
 from ..helpers import dataset, on_host
 from ..optional import optional, pd
@@ -46,7 +46,7 @@ def test_linear_fits_and_errors_equal_statsmodels(device, scheme, intercept):
     result = gr.bootstrap(
         (X, Y), gr.stats.ols(intercept), method="studentized", device=device, **options
     )
-    errors = np.asarray(on_host(result._evidence.errors.get().of_replicates))
+    errors = np.asarray(on_host(result._inputs.errors.get().of_replicates))
     for b, weights in enumerate(gr.resample_weights(N, **options)):
         rows, y, ids = np.arange(N), fit.fittedvalues + weights * fit.resid, groups
         if isinstance(scheme, Residual):
@@ -65,7 +65,7 @@ def test_logistic_errors_equal_statsmodels(device):
     result = gr.bootstrap(
         (X, TRUTH), "logistic", n_resamples=3, rng=0, method="studentized", device=device
     )
-    errors = result._evidence.errors.get()
+    errors = result._inputs.errors.get()
     found = np.c_[errors.of_estimate, on_host(errors.of_replicates)]
     for b, rows in enumerate([np.arange(N), *gr.resample_indices(N, 3, rng=0)]):
         fit = sm.Logit(TRUTH[rows], sm.add_constant(X[rows])).fit(disp=0, cov_type="HC0")
@@ -100,7 +100,7 @@ def test_one_row_of_huge_leverage_costs_other_resamples_nothing(device, name):
 def test_a_wide_design_is_streamed(device, monkeypatch):
     run = partial(gr.bootstrap, (X, Y), "ols", n_resamples=9, rng=0, method="basic", device=device)
     kept = run().bootstrap_distribution
-    monkeypatch.setattr("gpuresample._bootstrap.least_squares.TABLE_BYTES", 0)
+    monkeypatch.setattr("gpuresample._statistics.regression.least_squares.TABLE_BYTES", 0)
     assert_allclose(run().bootstrap_distribution, kept, 1e-10)
 
 

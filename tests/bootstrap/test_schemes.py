@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn import linear_model, metrics
 
 import gpuresample as gr
-from gpuresample.schemes import (
+from gpuresample._statistics.schemes import (
     Bayesian,
     CircularBlock,
     Clustered,
@@ -241,7 +241,7 @@ def test_the_jackknife_respects_clusters_and_strata(device, name, scheme):
         influences.extend((values.mean(axis=0) - values) * (1 - 1 / len(own)))
     cubes, squares = (np.power(influences, power).sum(axis=0) for power in (3, 2))
     result = gr.bootstrap(data, statistic, n_resamples=30, rng=0, scheme=scheme, device=device)
-    assert_allclose(result._evidence.acceleration.get(), cubes / squares**1.5 / 6, 1e-6)
+    assert_allclose(result._inputs.acceleration.get(), cubes / squares**1.5 / 6, 1e-6)
 
 
 @pytest.mark.parametrize("n_strata", [3, 2000])
@@ -249,8 +249,8 @@ def test_a_grouped_jackknife_of_strata_is_near_the_exact_one(n_strata):
     rng, labels, calls = np.random.default_rng(0), np.arange(12_000) % n_strata, []
     x = rng.exponential(size=12_000) + 100 * labels
     run = partial(gr.bootstrap, x, n_resamples=1000, rng=0, scheme=Stratified(labels))
-    found = run(lambda x: calls.append(0) or x.mean())._evidence.acceleration.get()
-    assert_allclose(found, run("mean")._evidence.acceleration.get(), atol=0.0015)
+    found = run(lambda x: calls.append(0) or x.mean())._inputs.acceleration.get()
+    assert_allclose(found, run("mean")._inputs.acceleration.get(), atol=0.0015)
     assert len(calls) < 3100
 
 
@@ -293,7 +293,7 @@ def test_a_callable_sees_each_copy_of_a_cluster_apart(library):
         ({"scheme": Stratified(np.arange(N))}, "single row"),
         ({"scheme": Clustered(["a"] * N)}, "single cluster"),
         ({"scheme": Clustered([None] + ["a"] * 89)}, "missing labels"),
-        ({"scheme": Clustered(pd.Series([None] + ["a"] * 89))}, "missing labels"),
+        ({"scheme": Clustered(pd.Replicator([None] + ["a"] * 89))}, "missing labels"),
         ({"scheme": Clustered(GROUPS, TRUTH)}, "spans two"),
         ({"scheme": Clustered("user")}, "no data frame with that column"),
         ({"scheme": MovingBlock(91)}, "longer than the series"),

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpuresample as gr
-from gpuresample._cv import solver_check
+from gpuresample._cv.routes.linear import solver_check
 
 from ..helpers import on_host
 

@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import gpuresample as gr
-from gpuresample._cv import functions, partition
+from gpuresample._cv import functions
+from gpuresample._cv.routes.linear import cross_products as partition
 
 from ..helpers import dataset
 from ..optional import given, settings, st

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpuresample as gr
 from gpuresample import RandomForestRegressor as Regressor
-from gpuresample._forest.columns import Columns
+from gpuresample._forest.inputs.columns import Columns
 
 from ..optional import pd, pl
 

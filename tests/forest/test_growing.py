@@ -10,10 +10,11 @@ from sklearn.tree import DecisionTreeRegressor
 
 import gpuresample as gr
 from gpuresample._backend import host
-from gpuresample._forest import binning, layout
-from gpuresample._forest.bags import Bags
-from gpuresample._forest.grower import Grower, Limits
-from gpuresample._forest.targets import Targets
+from gpuresample._forest import layout
+from gpuresample._forest.bags.bags import Bags
+from gpuresample._forest.grow import binning
+from gpuresample._forest.grow.grower import Grower, Limits
+from gpuresample._forest.inputs.targets import Targets
 from gpuresample._forest.trees import Collector
 from gpuresample._runtime import Runner
 

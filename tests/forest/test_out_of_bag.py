@@ -9,8 +9,8 @@ from sklearn.base import clone
 import gpuresample as gr
 from gpuresample._forest.base import Where
 from gpuresample._forest.layout import FIELD
+from gpuresample._forest.toolkit.on_device import on_device
 from gpuresample._forest.toolkit.shuffling import Shuffler
-from gpuresample._forest.toolkit.study import studying
 
 from ..helpers import dataset, on_host
 from ..optional import pd
@@ -50,8 +50,8 @@ def test_the_curve_of_a_scorer(device, scoring):
 @pytest.mark.parametrize("groups", [None, {"a": [0, 3], "b": [3], "c": [1, 0]}])
 def test_importance(device, case, groups):
     result = gr.oob_importance(case.forest, case.X, case.y, feature_groups=groups, device=device)
-    with studying(case.forest, case.X, Where("cpu")) as study:
-        orders = Shuffler(study, case.y, [], np.uint64(case.forest._key)).orders(
+    with on_device(case.forest, case.X, Where("cpu")) as loaded:
+        orders = Shuffler(loaded, case.y, [], np.uint64(case.forest._key)).orders(
             range(case.n_trees)
         )
     lists = list(groups.values()) if groups else [[j] for j in range(case.X.shape[1])]

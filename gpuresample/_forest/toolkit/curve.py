@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ... import _plots
-from ..._backend import Array, finishes_on_cpu, on_host, takes_tensors
-from ..._backend.kernel import Kernel, f64, u64
-from ..._inputs.options import fraction
-from ..._text import Tabular
+from gpuresample._backend import Array, finishes_on_cpu, on_host, takes_tensors
+from gpuresample._backend.kernel import Kernel, f64, u64
+from gpuresample._display import plots
+from gpuresample._display.tables import Tabular
+from gpuresample._inputs.options import fraction
+
 from ..base import Forest, Where
 from ..layout import VALUE
-from ..traversal import add_leaf
+from ..predict.traversal import add_leaf
 from .errors import OobError, default_errors
-from .study import Study, no_oob_rows, studying
+from .on_device import ForestOnDevice, no_oob_rows, on_device
 
 _TILE = 256
 
@@ -53,7 +54,7 @@ class OobCurve(Tabular):
         ax.plot(on_host(self.n_estimators), on_host(self.error))
         if self.is_settled:
             line = ax.axvline(self.stable_at, color="grey", linestyle=":")
-            _plots.legend(ax, {f"stable from {self.stable_at} trees": line})
+            plots.legend(ax, {f"stable from {self.stable_at} trees": line})
         ax.set(xlabel="trees", ylabel=f"out-of-bag {self.error_name}")
 
     def _table(self) -> dict[str, Any]:
@@ -100,20 +101,20 @@ def _add_trees(
 _ADD_TREES = Kernel(_add_trees)
 
 
-def _errors(study: Study, truth: np.ndarray, scored: OobError | None) -> Iterator[float]:
-    backend, forest, on_device = study.backend, study.trees, study.backend.from_host(truth)
-    totals = backend.zeros((study.n, forest.n_outputs + 1))
+def _errors(loaded: ForestOnDevice, truth: np.ndarray, scored: OobError | None) -> Iterator[float]:
+    backend, forest, targets = loaded.backend, loaded.trees, loaded.backend.from_host(truth)
+    totals = backend.zeros((loaded.n, forest.n_outputs + 1))
 
     def add(leaves: Array, first: int) -> Array:
         predictions = backend.empty(leaves.shape)
         arguments = (forest.nodes, forest.roots[first:], forest.shares, totals, predictions)
-        backend.launch(_ADD_TREES, -(-study.n // _TILE), leaves, *arguments, lanes=_TILE)
+        backend.launch(_ADD_TREES, -(-loaded.n // _TILE), leaves, *arguments, lanes=_TILE)
         return predictions
 
-    for trees in study.batches(48):
-        leaves = study.oob_leaves(trees)
+    for trees in loaded.batches(48):
+        leaves = loaded.oob_leaves(trees)
         if scored is None:
-            columns = on_device, add(leaves, trees.start), study.weights
+            columns = targets, add(leaves, trees.start), loaded.weights
             yield from backend.to_host(default_errors(backend.xp, *columns, forest.n_classes > 0))
             continue
         for place, tree in enumerate(trees):
@@ -160,11 +161,11 @@ def oob_curve(
     True
     """
     tolerance = fraction(tolerance, "tolerance")
-    with studying(forest, X, Where(device, n_jobs, progress)) as study:
-        study.require_bagging()
-        truth, classes = study.training_targets(y), getattr(forest, "classes_", None)
+    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+        loaded.require_bagging()
+        truth, classes = loaded.training_targets(y), getattr(forest, "classes_", None)
         measure = OobError(forest, scoring, classes, truth, forest._weights)
-        errors = np.array([*_errors(study, truth, None if scoring is None else measure)])
+        errors = np.array([*_errors(loaded, truth, None if scoring is None else measure)])
     if np.isnan(errors[-1]):
         raise (
             no_oob_rows()
@@ -174,9 +175,9 @@ def oob_curve(
             )
         )
     # One row's vote, or the rounding of a mean, is no change.
-    noise = (1 + 1e-9) / study.n if classes is not None else (1e-14 * np.abs(truth).max()) ** 2
+    noise = (1 + 1e-9) / loaded.n if classes is not None else (1e-14 * np.abs(truth).max()) ** 2
     slack = max(tolerance * abs(errors[-1]), noise if scoring is None else 0)
     is_stable = np.abs(errors - errors[-1]) <= slack
     counts = np.arange(1, len(errors) + 1)
     stable_at = int(counts[~is_stable].max(initial=0)) + 1
-    return OobCurve(study.deliver(counts), study.deliver(errors), stable_at, measure.name)
+    return OobCurve(loaded.deliver(counts), loaded.deliver(errors), stable_at, measure.name)

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ..._backend import finishes_on_cpu
+from gpuresample._backend import finishes_on_cpu
+
 from ..base import Forest, Where
-from ..columns import Categories, split_as_sets
 from ..estimators import RandomForestRegressor
+from ..inputs.columns import Categories, split_as_sets
 from ..layout import MAX_CATEGORIES
 from .leaf_index import LeafIndex
 from .leaf_sums import neighbour_sums
-from .study import studying
+from .on_device import on_device
 
 _COMPONENTS = 6
 _BLOCKS = 10
@@ -134,13 +135,13 @@ class Donors:
             (rows,) = np.nonzero(is_missing[:, needed].any(axis=1))
             if needed:
                 stacked = np.vstack([self.table[:, read], table[rows][:, read]])
-                neighbours = [_Neighbours(one, stacked, len(self.table), where) for one in forests]
+                neighbours = [_DonorLeaves(one, stacked, len(self.table), where) for one in forests]
                 new = self._estimates(table[rows], needed, neighbours)
                 table[rows] = np.where(is_missing[rows], new, table[rows])
         return table
 
     def _estimates(
-        self, rows: np.ndarray, needed: list[int], neighbours: list["_Neighbours"]
+        self, rows: np.ndarray, needed: list[int], neighbours: list["_DonorLeaves"]
     ) -> np.ndarray:
         """Overwrite these columns of the rows with their neighbours' means and votes."""
 
@@ -172,15 +173,15 @@ def _n_candidates(numbers: dict[Any, int]) -> int:
     return last + 1 if len(numbers) <= last + 1 else max(last, 1)
 
 
-class _Neighbours:
+class _DonorLeaves:
     """One forest's donors by leaf, and the leaves of the rows to fill."""
 
     def __init__(self, forest: Forest, rows: np.ndarray, n_donors: int, where: Where) -> None:
-        with studying(forest, rows, where) as study:
-            leaves, self._runner = study.trees.leaves(study.runner, study.X), study.runner
-            of_donors = study.backend.contiguous(leaves[:, :n_donors])
-            self._index = LeafIndex(of_donors, study.trees, study.runner)
-            self._leaves = study.backend.contiguous(leaves[:, n_donors:])
+        with on_device(forest, rows, where) as loaded:
+            leaves, self._runner = loaded.trees.leaves(loaded.runner, loaded.X), loaded.runner
+            of_donors = loaded.backend.contiguous(leaves[:, :n_donors])
+            self._index = LeafIndex(of_donors, loaded.trees, loaded.runner)
+            self._leaves = loaded.backend.contiguous(leaves[:, n_donors:])
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         with (backend := self._runner.backend).activate():

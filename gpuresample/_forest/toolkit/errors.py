@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from ... import _metrics
-from ..._backend import Array
-from ..._replay import Replay
+from gpuresample._backend import Array
+from gpuresample._scores import metrics
+from gpuresample._scores.replay import Replay
 
 
 def default_errors(
@@ -15,7 +15,7 @@ def default_errors(
 ) -> Array:
     """Return the error rate or MSE along the last axis, without the predictions that are NaN."""
     is_defined = ~xp.isnan(predicted)
-    metric = _metrics.error_rate if are_classes else _metrics.mse
+    metric = metrics.error_rate if are_classes else metrics.mse
     columns = (truth, xp.where(is_defined, predicted, truth), xp.where(is_defined, weights, 0.0))
     with np.errstate(invalid="ignore"):
         return metric(xp, *(column[..., None] for column in columns))

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._inputs.frames import as_frame
-from ..columns import Categories, plain_value
+from gpuresample._inputs.frames import as_frame
+
+from ..inputs.columns import Categories, plain_value
 
 
 def boolean_columns(X: Any) -> list[int]:

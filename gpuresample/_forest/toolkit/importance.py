@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ... import _plots
-from ..._backend import finishes_on_cpu, on_host, plain_option, takes_tensors
-from ..._draws.philox import key_from
-from ..._text import Tabular
+from gpuresample._backend import finishes_on_cpu, on_host, plain_option, takes_tensors
+from gpuresample._display import plots
+from gpuresample._display.tables import Tabular
+from gpuresample._draws.philox import key_from
+
 from ..base import Forest, Where
-from ..columns import Columns
+from ..inputs.columns import Columns
+from .on_device import ForestOnDevice, no_oob_rows, on_device
 from .shuffling import Shuffler
-from .study import Study, no_oob_rows, studying
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,10 +49,10 @@ class OobImportance(Tabular):
 
     def _draw(self, ax: Any) -> None:
         means, count = on_host(self.importances_mean), self.importances.shape[1]
-        top = np.argsort(-means, kind="stable")[: _plots.MOST_NAMES]
+        top = np.argsort(-means, kind="stable")[: plots.MAX_NAMES]
         means, errors = means[top], on_host(self.importances_std)[top] / np.sqrt(count)
         ax.axvline(0, color="grey", linestyle=":")
-        _plots.ranges(ax, [self.names[j] for j in top], means, means - errors, means + errors)
+        plots.ranges(ax, [self.names[j] for j in top], means, means - errors, means + errors)
         ax.set_xlabel("rise in out-of-bag error when shuffled, with its standard error")
 
     def _table(self) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def _groups(choice: Any, columns: Columns) -> dict[Any, set[int]]:
     return groups
 
 
-class _Moments:
+class _RunningMoments:
     """The mean and the spread of values that arrive tree by tree. NaN is left out."""
 
     def __init__(self) -> None:
@@ -105,11 +106,11 @@ class _Moments:
         self._sum += np.nansum(values, axis=0)
         self._squares += np.nansum(values**2, axis=0)
 
-    def mean_std_z(self, study: Study) -> list[Any]:
+    def mean_std_z(self, loaded: ForestOnDevice) -> list[Any]:
         mean = self._sum / self._count
         std = np.sqrt(np.maximum(self._squares / self._count - mean**2, 0))
         z_score = np.where(mean == 0, 0, mean / std * np.sqrt(self._count))
-        return [study.deliver(array.T) for array in (mean, std, z_score)]
+        return [loaded.deliver(array.T) for array in (mean, std, z_score)]
 
 
 @takes_tensors
@@ -157,19 +158,19 @@ def oob_importance(
 def _importance(
     forest: Forest, X: Any, y: Any, feature_groups: Any, key: Any, where: Where
 ) -> OobImportance:
-    with studying(forest, X, where) as study:
-        study.require_bagging()
-        truth, groups = study.training_targets(y), _groups(feature_groups, Columns(X))
+    with on_device(forest, X, where) as loaded:
+        loaded.require_bagging()
+        truth, groups = loaded.training_targets(y), _groups(feature_groups, Columns(X))
         key = np.uint64(forest._key) if key is None else key
-        overall, by_class, per_tree = _Moments(), _Moments(), []
+        overall, by_class, per_tree = _RunningMoments(), _RunningMoments(), []
         with np.errstate(invalid="ignore", divide="ignore"):
-            for rises, weights in Shuffler(study, truth, list(groups.values()), key).batches():
+            for rises, weights in Shuffler(loaded, truth, list(groups.values()), key).batches():
                 per_tree.append(rises.sum(axis=1) / weights.sum(axis=1, keepdims=True))
                 by_class.add(rises / weights[..., None])
             overall.add(importances := np.concatenate(per_tree))
             if np.isnan(importances).all():
                 raise no_oob_rows()
-            fields = [study.deliver(importances.T), *overall.mean_std_z(study)]
-            if study.trees.n_classes:
-                fields += [forest.classes_, *by_class.mean_std_z(study)]
+            fields = [loaded.deliver(importances.T), *overall.mean_std_z(loaded)]
+            if loaded.trees.n_classes:
+                fields += [forest.classes_, *by_class.mean_std_z(loaded)]
     return OobImportance(list(groups), *fields)

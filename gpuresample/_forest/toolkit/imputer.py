@@ -8,17 +8,26 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..._backend import choose_backend, finishes_on_cpu, home_of, host, move, on_host, takes_tensors
-from ..._inputs.options import whole_number
-from ..._runtime import Runner
+from gpuresample._backend import (
+    choose_backend,
+    finishes_on_cpu,
+    home_of,
+    host,
+    move,
+    on_host,
+    takes_tensors,
+)
+from gpuresample._inputs.options import whole_number
+from gpuresample._runtime import Runner
+
 from ..base import Where
-from ..columns import Columns
 from ..estimators import RandomForestRegressor
-from ..matrix_checks import require_no_infinity
+from ..inputs.columns import Columns
+from ..inputs.matrix_checks import require_no_infinity
 from ..parameters import categories_of, key_of
 from .donors import Donors
 from .filling import boolean_columns, filled_like
-from .study import require_forest
+from .on_device import require_forest
 
 
 class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

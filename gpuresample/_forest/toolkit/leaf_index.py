@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ..._backend import Array
-from ..._backend.kernel import Kernel, i64, u64
-from ..._runtime import Runner
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, i64, u64
+from gpuresample._runtime import Runner
+
 from ..layout import CODE_SHIFT, FIELD
-from ..traversal import DeviceTrees
+from ..predict.traversal import DeviceTrees
 
 FIRST, STOP = range(2)
 TILE = 1024

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import Array
-from ..._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, f64, i64, u64
+
 from ..layout import FIELD
 from .leaf_index import FIRST, STOP, LeafIndex, tile_of
-from .study import Study
+from .on_device import ForestOnDevice
 
 _TREE, _LOW, _HIGH, _CUT, _START = range(5)
 # So that rounding in a sum of shares cannot skip a row at which it is exactly the level.
@@ -150,31 +151,31 @@ _SELECT_ROWS = Kernel(_select_rows, solo=True)
 
 
 class LeafShares:
-    def __init__(self, study: Study, order: np.ndarray) -> None:
-        self._runner, self._backend = study.runner, study.backend
-        backend, xp, rows = study.backend, study.backend.xp, study.backend.from_host(order)
-        n_trees, n = study.trees.n_trees, study.n
+    def __init__(self, loaded: ForestOnDevice, order: np.ndarray) -> None:
+        self._runner, self._backend = loaded.runner, loaded.backend
+        backend, xp, rows = loaded.backend, loaded.backend.xp, loaded.backend.from_host(order)
+        n_trees, n = loaded.trees.n_trees, loaded.n
         backend.require_memory(20 * n * n_trees, "The leaves' rows", "Use fewer rows or trees.")
         #: (trees, sorted rows): each training row's leaf where it is out of bag, else -1.
-        self.oob_leaves = study.trees.leaves(study.runner, backend.take_rows(study.X, order))
+        self.oob_leaves = loaded.trees.leaves(loaded.runner, backend.take_rows(loaded.X, order))
         leaves, self._shares = backend.empty((n_trees, n), "int32"), backend.empty((n_trees, n))
 
         def weights(trees: range) -> Array:
-            return xp.take(study.bag_weights(trees), rows, axis=1)
+            return xp.take(loaded.bag_weights(trees), rows, axis=1)
 
-        for trees in study.batches(32, None):
+        for trees in loaded.batches(32, None):
             some, in_bag = slice(trees.start, trees.stop), weights(trees) > 0
             leaves[some, :] = xp.where(in_bag, self.oob_leaves[some, :], -1)
-            in_bag = xp.take(study.in_bag(trees) * study.weights, rows, axis=1) > 0
+            in_bag = xp.take(loaded.in_bag(trees) * loaded.weights, rows, axis=1) > 0
             self.oob_leaves[some, :] = xp.where(in_bag, -1, self.oob_leaves[some, :])
-        index = LeafIndex(leaves, study.trees, study.runner)
+        index = LeafIndex(leaves, loaded.trees, loaded.runner)
 
         def accumulate(start: int, stop: int) -> None:
             arrays = (index.roots[start:], index.spans, index.members[start:stop, :])
             outputs = weights(range(start, stop)), self._shares[start:stop, :]
             index.launch(_ACCUMULATE_SHARES, stop - start, leaves[start:stop, :], *arrays, *outputs)
 
-        study.runner.run(accumulate, n_trees, backend.batch_size(10 * n, 32 * n, large=True))
+        loaded.runner.run(accumulate, n_trees, backend.batch_size(10 * n, 32 * n, large=True))
         self._arrays = (*index.arrays, self._shares)
 
     def sums(self, leaves: Array, last_rows: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Proximity-weighted sums, from each leaf's sums, so that no proximity is ever formed."""
 
-from ..._backend import Array
-from ..._backend.kernel import Kernel, i64, u64
-from ..._runtime import Runner, checkpoint
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, i64, u64
+from gpuresample._runtime import Runner, checkpoint
+
 from .leaf_index import FIRST, STOP, LeafIndex
 
 _ROWS_PER_ITEM = 16
-_MOST_COLUMNS = 64
+_MAX_COLUMNS = 64
 
 
 def _sum_by_leaf(
@@ -83,5 +84,5 @@ def neighbour_sums(index: LeafIndex, values: Array, leaves: Array, runner: Runne
             )
         out[:, start:stop] = totals
 
-    runner.run(sum_columns, values.shape[1], min(_MOST_COLUMNS, -(-values.shape[1] // 2)))
+    runner.run(sum_columns, values.shape[1], min(_MAX_COLUMNS, -(-values.shape[1] // 2)))
     return out

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._backend import Array
-from ..._backend.kernel import Kernel, i64, u64
-from ..._runtime import Runner
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, i64, u64
+from gpuresample._runtime import Runner
+
 from .leaf_index import FIRST, STOP, LeafIndex
 
 

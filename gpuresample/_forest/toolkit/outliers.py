@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import Array, finishes_on_cpu, takes_tensors
-from ..._backend.kernel import Kernel, atomic_add, i64, u64
-from ..._inputs.labels import encode_classes
-from ..._runtime import checkpoint
+from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._backend.kernel import Kernel, atomic_add, i64, u64
+from gpuresample._inputs.labels import encode_classes
+from gpuresample._runtime import checkpoint
+
 from ..base import Forest, Where
 from .leaf_index import LeafIndex
 from .meetings import count_meetings, over_rows, row_cost_of
-from .study import Study, studying
+from .on_device import ForestOnDevice, on_device
 
 # These make the median and the mean of absolute deviations estimate a normal's sd.
 _MEDIAN_TO_SD = 1.4826
@@ -84,11 +85,11 @@ _SQUARE_BY_ROWS = Kernel(_square_by_rows, solo=True)
 _SQUARE_BY_TREES = Kernel(_square_by_trees, solo=True)
 
 
-def _sums_by_trees(study: Study, index: LeafIndex, classes: Array) -> Array:
+def _sums_by_trees(loaded: ForestOnDevice, index: LeafIndex, classes: Array) -> Array:
     """The route for large leaves, whose time does not depend on their size."""
-    backend, xp, (n_trees, n) = study.backend, study.backend.xp, index.leaves.shape
-    most_nodes = int(np.diff(study.forest._roots).max())
-    fitting = backend.batch_size(1e-9, 4 * most_nodes, large=True)
+    backend, xp, (n_trees, n) = loaded.backend, loaded.backend.xp, index.leaves.shape
+    max_nodes = int(np.diff(loaded.forest._roots).max())
+    fitting = backend.batch_size(1e-9, 4 * max_nodes, large=True)
     step = max(16, backend.batch_size(_PAIR_COST * n, 1e-9))
     totals, lock = backend.zeros(n, "uint64"), threading.Lock()
 
@@ -98,7 +99,7 @@ def _sums_by_trees(study: Study, index: LeafIndex, classes: Array) -> Array:
         (changes,) = xp.nonzero((parts[0][1:] != parts[0][:-1]) | (parts[1][1:] != parts[1][:-1]))
         ends = xp.concat([backend.arange(0, 1), changes + 1, backend.arange(n, n + 1)])
         workspace = backend.zeros(
-            (min(step, backend.tuning.solo_teams, fitting), most_nodes), "int32"
+            (min(step, backend.tuning.solo_teams, fitting), max_nodes), "int32"
         )
         sums, in_order = backend.zeros(n, "uint64"), backend.empty(n, "uint64")
         for first in range(tree, n_trees, step):
@@ -110,7 +111,7 @@ def _sums_by_trees(study: Study, index: LeafIndex, classes: Array) -> Array:
         with lock:
             totals[...] += in_order
 
-    study.runner.run(add_tree, n_trees, 1, label="trees")
+    loaded.runner.run(add_tree, n_trees, 1, label="trees")
     return totals
 
 
@@ -154,27 +155,27 @@ def outlier_scores(
     >>> int(gr.outlier_scores(forest, X, y).argmax())
     106
     """
-    with studying(forest, X, Where(device, n_jobs, progress)) as study:
-        backend, n, n_trees = study.backend, study.n, study.trees.n_trees
+    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+        backend, n, n_trees = loaded.backend, loaded.n, loaded.trees.n_trees
         codes = np.zeros(n, np.int64)
         if y is not None and is_classifier(forest):
             codes = encode_classes(forest._vector(y, n))[1]
         # With the rows in order of class, so are those of each leaf.
         order = np.argsort(codes, kind="stable")
-        leaves = study.trees.leaves(study.runner, backend.take_rows(study.X, order))
+        leaves = loaded.trees.leaves(loaded.runner, backend.take_rows(loaded.X, order))
         index, classes = (
-            LeafIndex(leaves, study.trees, study.runner),
+            LeafIndex(leaves, loaded.trees, loaded.runner),
             backend.from_host(codes[order]),
         )
         # That route has a lane for each tree, which leaves most of a GPU idle.
         idleness = max(1, backend.tuning.solo_teams / 16 / n_trees)
         if (cost := row_cost_of(index)) > idleness * _PAIR_COST * n_trees * (n_trees + 1) / 2:
-            sums = _sums_by_trees(study, index, classes)
+            sums = _sums_by_trees(loaded, index, classes)
         else:
             sums = backend.empty(n, "uint64")
-            over_rows(_SQUARE_BY_ROWS, index, study.runner, cost, lambda *_: (classes, sums))
+            over_rows(_SQUARE_BY_ROWS, index, loaded.runner, cost, lambda *_: (classes, sums))
         raw = n / (backend.to_host(sums) / n_trees**2)
     scores = np.empty(n)
     by_class = np.split(raw, np.cumsum(np.bincount(codes))[:-1])
     scores[order] = np.concatenate(list(map(_standardised, by_class)))
-    return study.deliver(scores)
+    return loaded.deliver(scores)

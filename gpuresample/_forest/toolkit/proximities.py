@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..._backend import Array, finishes_on_cpu, takes_tensors
-from ..._backend.kernel import Kernel, f64, i64, u64
-from ..._heap import is_nearer, replace_farthest
-from ..._inputs.options import flag, whole_number
+from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._heap import is_nearer, replace_farthest
+from gpuresample._inputs.options import flag, whole_number
+
 from ..base import Forest, Where
 from .leaf_index import LeafIndex
 from .meetings import count_meetings, over_rows, row_cost_of
-from .study import Study, studying
+from .on_device import ForestOnDevice, on_device
 
 _WORD = 32
 
@@ -102,11 +103,11 @@ _WRITE_PROXIMITIES = Kernel(_write_proximities, solo=True)
 _KEEP_CLOSEST = Kernel(_keep_closest, solo=True)
 
 
-def _oob_leaves_and_bits(study: Study) -> tuple[Array, Array]:
+def _oob_leaves_and_bits(loaded: ForestOnDevice) -> tuple[Array, Array]:
     """Return the leaves, and (rows, words) with a bit for each tree that a row is out of bag in."""
-    backend, xp, n_trees = study.backend, study.backend.xp, study.trees.n_trees
-    leaves = xp.concat([study.oob_leaves(trees) for trees in study.batches(16, None)])
-    bits = backend.zeros((-(-n_trees // _WORD), study.n), "int64")
+    backend, xp, n_trees = loaded.backend, loaded.backend.xp, loaded.trees.n_trees
+    leaves = xp.concat([loaded.oob_leaves(trees) for trees in loaded.batches(16, None)])
+    bits = backend.zeros((-(-n_trees // _WORD), loaded.n), "int64")
     for bit in range(min(_WORD, n_trees)):
         flags = xp.astype(leaves[bit::_WORD, :] >= 0, xp.int64)
         bits[: flags.shape[0], :] |= flags << bit
@@ -150,22 +151,25 @@ def proximity(
     >>> gr.proximity(forest, X)[0]
     array([1., 1., 0., 0.])
     """
-    with studying(forest, X, Where(device, n_jobs, progress)) as study:
-        backend, n = study.backend, study.n
+    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+        backend, n = loaded.backend, loaded.n
         if top_k is None:
-            mend = "Pass `top_k` for each row's nearest neighbours, as a sparse matrix."
-            for holder in {backend, study.home}:
-                holder.require_memory(8 * n * n, f"A {n:,} x {n:,} matrix of proximities", mend)
+            hint = "Pass `top_k` for each row's nearest neighbours, as a sparse matrix."
+            for holder in {backend, loaded.home}:
+                holder.require_memory(8 * n * n, f"A {n:,} x {n:,} matrix of proximities", hint)
         else:
             top_k = min(whole_number(top_k, "top_k", 1), n)
             backend.require_memory(40 * n * top_k, "The sparse matrix", "Lower `top_k`.")
         if flag(oob, "oob"):
-            study.require_bagging()
-            study.require_training_rows()
-            leaves, bits = _oob_leaves_and_bits(study)
+            loaded.require_bagging()
+            loaded.require_training_rows()
+            leaves, bits = _oob_leaves_and_bits(loaded)
         else:
-            leaves, bits = study.trees.leaves(study.runner, study.X), backend.zeros((1, 0), "int64")
-        index = LeafIndex(leaves, study.trees, study.runner)
+            leaves, bits = (
+                loaded.trees.leaves(loaded.runner, loaded.X),
+                backend.zeros((1, 0), "int64"),
+            )
+        index = LeafIndex(leaves, loaded.trees, loaded.runner)
         if top_k is None:
             kernel, outputs = _WRITE_PROXIMITIES, [backend.zeros((n, n))]
         else:
@@ -174,12 +178,12 @@ def proximity(
         over_rows(
             kernel,
             index,
-            study.runner,
+            loaded.runner,
             row_cost_of(index),
             lambda start, stop: (bits, *(out[start:stop, :] for out in outputs)),
         )
         if top_k is None:
-            return study.deliver(outputs[0])
+            return loaded.deliver(outputs[0])
         shares, rows = map(backend.to_host, outputs)
     is_kept = rows >= 0
     starts = np.cumulative_sum(is_kept.sum(axis=1), include_initial=True)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._backend import Array, finishes_on_cpu, takes_tensors
-from ..._inputs.arrays import quantile_levels
-from ..._inputs.options import flag
+from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._inputs.arrays import quantile_levels
+from gpuresample._inputs.options import flag
+
 from ..base import Forest, Where
 from .leaf_shares import LeafShares
-from .study import Study, no_oob_rows, studying
+from .on_device import ForestOnDevice, no_oob_rows, on_device
 
 _GOLDEN = (5**0.5 - 1) / 2
 # Evenly spaced rows that calibrate; more would move the coverage by less than 0.2%.
@@ -26,14 +27,14 @@ def _targets(levels: np.ndarray, n_trees: np.ndarray) -> np.ndarray:
 
 
 def _calibration(
-    study: Study, shares: LeafShares, y: np.ndarray, weights: np.ndarray, q: np.ndarray
+    loaded: ForestOnDevice, shares: LeafShares, y: np.ndarray, weights: np.ndarray, q: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the levels to ask for and the shifts to add, so that out of bag a share q is below.
 
     A quantile that lies too far out is drawn in by its level, which suits each row's own spread.
     One that is too far in is shifted, since the leaves may hold nothing far enough out.
     """
-    backend, xp, step = study.backend, study.backend.xp, -(-len(y) // _CALIBRATING_ROWS)
+    backend, xp, step = loaded.backend, loaded.backend.xp, -(-len(y) // _CALIBRATING_ROWS)
     n_trees = backend.to_host(xp.count_nonzero(shares.oob_leaves[:, ::step] >= 0, axis=0))
     (usable,) = np.nonzero((n_trees > 0) & (weights[::step] > 0))
     if not len(usable):
@@ -99,19 +100,19 @@ def predict_quantiles(
     """
     asked = quantile_levels(q)
     distinct, places = np.unique(asked, return_inverse=True)
-    with studying(forest, X_train, Where(device, n_jobs, progress)) as study:
+    with on_device(forest, X_train, Where(device, n_jobs, progress)) as loaded:
         if is_classifier(forest):
             raise TypeError("Quantiles need a regressor. For a classifier, use `predict_proba`.")
         if flag(calibrate, "calibrate"):
-            study.require_bagging("Pass `calibrate=False` for the plain quantiles.")
-        y = study.training_targets(y_train, "_train")
-        new = Study(forest, X, Where(study.backend.name, n_jobs, progress))
+            loaded.require_bagging("Pass `calibrate=False` for the plain quantiles.")
+        y = loaded.training_targets(y_train, "_train")
+        new = ForestOnDevice(forest, X, Where(loaded.backend.name, n_jobs, progress))
         order = np.argsort(y, kind="stable")
-        shares, y, n_trees = LeafShares(study, order), y[order], np.array([study.trees.n_trees])
-        weights = study.backend.to_host(study.weights)[order]
+        shares, y, n_trees = LeafShares(loaded, order), y[order], np.array([loaded.trees.n_trees])
+        weights = loaded.backend.to_host(loaded.weights)[order]
         targets, shifts = distinct * n_trees, np.zeros(1)
         if calibrate:
-            levels, shifts = _calibration(study, shares, y, weights, distinct)
+            levels, shifts = _calibration(loaded, shares, y, weights, distinct)
             targets = _targets(levels, n_trees)[0]
         rows = shares.rows(new.trees.leaves(new.runner, new.X), np.tile(targets, (new.n, 1)))
     quantiles = np.sort(np.clip(y[rows] + shifts, *y[weights > 0][[0, -1]]), axis=1)

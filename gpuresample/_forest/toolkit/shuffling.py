@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._backend import Array
-from ..._backend.kernel import Kernel, f64, i64, u64
-from ..._draws.resampler import Resampler
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._draws.resampler import Resampler
+
 from ..layout import CODE_SHIFT, FEATURE_SHIFT, FIELD, LINK, VALUE
-from ..traversal import DESCENT_COST, child_for
-from .study import Study
+from ..predict.traversal import DESCENT_COST, child_for
+from .on_device import ForestOnDevice
 
 # Apart from the bags' stream, since the key may be the forest's own.
 _STREAM = (1 << 31) + 1
@@ -128,37 +129,37 @@ def _disjoint_passes(groups: list[set[int]], n_features: int) -> list[tuple[list
 
 class Shuffler:
     def __init__(
-        self, study: Study, truth: np.ndarray, groups: list[set[int]], key: np.uint64
+        self, loaded: ForestOnDevice, truth: np.ndarray, groups: list[set[int]], key: np.uint64
     ) -> None:
-        self._study, backend = study, study.backend
-        self._X = backend.contiguous(backend.to_float64(study.X))
+        self._loaded, backend = loaded, loaded.backend
+        self._X = backend.contiguous(backend.to_float64(loaded.X))
         self._truth, self._n_groups = backend.from_host(truth), len(groups)
         self._passes = [
             (numbers, backend.from_host(places))
-            for numbers, places in _disjoint_passes(groups, study.X.shape[1])
+            for numbers, places in _disjoint_passes(groups, loaded.X.shape[1])
         ]
         self._draws = Resampler(backend, 1 << 31, key, _STREAM)
-        self._n_parts = -(-study.n // backend.tuning.solo_rows)
+        self._n_parts = -(-loaded.n // backend.tuning.solo_rows)
 
     def orders(self, trees: range) -> tuple[Array, Array]:
         """Return each tree's out-of-bag rows in order, and shuffled, in the low bits of keys."""
-        study, backend, xp = self._study, self._study.backend, self._study.backend.xp
-        is_left_out = (study.in_bag(trees) > 0) | (study.weights == 0)
-        rows = backend.arange(0, study.n) | xp.astype(is_left_out, xp.int64) * _IN_BAG
-        draws = self._draws.indices(backend.arange(trees.start, trees.stop), study.n)
+        loaded, backend, xp = self._loaded, self._loaded.backend, self._loaded.backend.xp
+        is_left_out = (loaded.in_bag(trees) > 0) | (loaded.weights == 0)
+        rows = backend.arange(0, loaded.n) | xp.astype(is_left_out, xp.int64) * _IN_BAG
+        draws = self._draws.indices(backend.arange(trees.start, trees.stop), loaded.n)
         keys = rows | draws << CODE_SHIFT
         return xp.sort(rows, axis=1, stable=False), xp.sort(keys, axis=1, stable=False)
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the (trees, classes, groups) rises in loss, and the (trees, classes) weights."""
-        forest = self._study.trees
+        forest = self._loaded.trees
         step = max(1, _RESULT_BYTES // (8 * forest.n_outputs * (self._n_groups + 1)))
         for first in range(0, forest.n_trees, step):
             sums = self._sums(range(first, min(first + step, forest.n_trees)))
             yield sums[..., :-1], sums[..., -1]
 
     def _sums(self, trees: range) -> np.ndarray:
-        study, backend, forest = self._study, self._study.backend, self._study.trees
+        loaded, backend, forest = self._loaded, self._loaded.backend, self._loaded.trees
         out = np.empty((len(trees), forest.n_outputs, self._n_groups + 1))
 
         def shuffle(start: int, stop: int) -> None:
@@ -169,16 +170,16 @@ class Shuffler:
                 backend.launch(
                     _SHUFFLE_ROWS,
                     n_items,
-                    *(backend.tuning.solo_rows, *orders, self._X, self._truth, study.weights),
+                    *(backend.tuning.solo_rows, *orders, self._X, self._truth, loaded.weights),
                     *(forest.nodes, forest.roots[some.start :], forest.sets, forest.n_classes),
-                    *(study.leaf_classes, group_of),
+                    *(loaded.leaf_classes, group_of),
                     backend.zeros((n_items, 2, len(numbers) + 1), "int64"),
                     rises,
                 )
                 parts = backend.xp.reshape(rises, (len(some), self._n_parts, *rises.shape[1:]))
                 out[start:stop, :, [*numbers, -1]] = backend.to_host(backend.xp.sum(parts, axis=1))
 
-        tree_bytes = 48 * study.n + 3 * out[0].nbytes * self._n_parts
-        batch = backend.batch_size(3 * DESCENT_COST * study.n, tree_bytes, large=True)
-        study.runner.run(shuffle, len(trees), batch, label="trees")
+        tree_bytes = 48 * loaded.n + 3 * out[0].nbytes * self._n_parts
+        batch = backend.batch_size(3 * DESCENT_COST * loaded.n, tree_bytes, large=True)
+        loaded.runner.run(shuffle, len(trees), batch, label="trees")
         return out

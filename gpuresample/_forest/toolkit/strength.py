@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import Array, finishes_on_cpu, takes_tensors
-from ..._text import Tabular
+from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._display.tables import Tabular
+
 from ..base import Forest, Where
-from ..traversal import DeviceTrees
+from ..predict.traversal import DeviceTrees
 from .errors import default_errors
-from .study import Study, no_oob_rows, studying
+from .on_device import ForestOnDevice, no_oob_rows, on_device
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,13 +46,13 @@ class StrengthAndCorrelation(Tabular):
         return {name: [value] for name, value in asdict(self).items()}
 
 
-def _tree_errors(study: Study, answers: list[Array]) -> np.ndarray:
+def _tree_errors(loaded: ForestOnDevice, answers: list[Array]) -> np.ndarray:
     """Return the (answers, trees) errors against each answer, of the trees that have any rows."""
-    backend, parts = study.backend, []
-    for trees in study.batches(64):
-        columns = study.tree_predictions(trees, study.oob_leaves(trees)), study.weights
+    backend, parts = loaded.backend, []
+    for trees in loaded.batches(64):
+        columns = loaded.tree_predictions(trees, loaded.oob_leaves(trees)), loaded.weights
         errors = [
-            default_errors(backend.xp, one, *columns, study.trees.n_classes > 0) for one in answers
+            default_errors(backend.xp, one, *columns, loaded.trees.n_classes > 0) for one in answers
         ]
         parts.append(backend.to_host(backend.xp.stack(errors)))
     table = np.concatenate(parts, axis=1)
@@ -60,9 +61,9 @@ def _tree_errors(study: Study, answers: list[Array]) -> np.ndarray:
     return table[:, ~np.isnan(table[0])]
 
 
-def _mean_and_variance(study: Study, values: Array) -> tuple[float, float]:
+def _mean_and_variance(loaded: ForestOnDevice, values: Array) -> tuple[float, float]:
     """Weigh the rows, without those that are NaN."""
-    values, weights = study.backend.to_host(values), study.backend.to_host(study.weights)
+    values, weights = loaded.backend.to_host(values), loaded.backend.to_host(loaded.weights)
     values, weights = values[rows := ~np.isnan(values)], weights[rows]
     mean = np.average(values, weights=weights)
     return mean, np.average((values - mean) ** 2, weights=weights)
@@ -96,27 +97,27 @@ def strength_and_correlation(
     >>> gr.strength_and_correlation(forest, X, y).strength > 0.7
     True
     """
-    with studying(forest, X, Where(device, n_jobs, progress)) as study:
-        study.require_bagging()
-        backend, xp, n_classes = study.backend, study.backend.xp, study.trees.n_classes
-        truth = backend.from_host(study.training_targets(y))
+    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+        loaded.require_bagging()
+        backend, xp, n_classes = loaded.backend, loaded.backend.xp, loaded.trees.n_classes
+        truth = backend.from_host(loaded.training_targets(y))
         if n_classes == 1:
             raise ValueError("`y` has one class, and a margin needs two.")
-        voters = DeviceTrees(forest._trees, backend, True) if n_classes else study.trees
-        means = voters.predict(study.runner, study.X, forest._bags)
+        voters = DeviceTrees(forest._trees, backend, True) if n_classes else loaded.trees
+        means = voters.predict(loaded.runner, loaded.X, forest._bags)
         if n_classes:
             is_true = xp.astype(backend.arange(0, n_classes), xp.float64) == truth[:, None]
             others = xp.where(is_true, -1.0, means)
             rivals = xp.astype(xp.argmax(others, axis=1), xp.float64)
-            errors, rival_errors = _tree_errors(study, [truth, rivals])
+            errors, rival_errors = _tree_errors(loaded, [truth, rivals])
             margins = xp.sum(xp.where(is_true, means, 0.0), axis=1) - xp.max(others, axis=1)
-            strength, shared = _mean_and_variance(study, margins)
+            strength, shared = _mean_and_variance(loaded, margins)
             # A tree's own margin is 1 for the truth, -1 for the rival and else 0.
             own = np.maximum(2 - errors - rival_errors - (rival_errors - errors) ** 2, 0)
         else:
-            (errors,) = (own,) = _tree_errors(study, [truth])
-            shared, _ = _mean_and_variance(study, (means[:, 0] - truth) ** 2)
-            variance = _mean_and_variance(study, truth)[1]
+            (errors,) = (own,) = _tree_errors(loaded, [truth])
+            shared, _ = _mean_and_variance(loaded, (means[:, 0] - truth) ** 2)
+            variance = _mean_and_variance(loaded, truth)[1]
             strength = 1 - errors.mean() / variance if variance > 0 else np.nan
     spread = np.sqrt(own).mean()
     correlation = shared / spread**2 if spread > 0 else np.nan

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ... import _plots
-from ..._backend import (
+from gpuresample._backend import (
     Backend,
     finishes_on_cpu,
     home_of,
@@ -19,16 +18,18 @@ from ..._backend import (
     plain_option,
     takes_tensors,
 )
-from ..._inputs.arrays import shape_of
-from ..._text import Tabular
+from gpuresample._display import plots
+from gpuresample._display.tables import Tabular
+from gpuresample._inputs.arrays import shape_of
+
 from ..base import Forest, Where
-from ..grower import Grower
-from ..job import Job
+from ..grow.grower import Grower
 from ..parameters import key_of, n_features_to_try
-from ..traversal import DeviceTrees
+from ..predict.traversal import DeviceTrees
+from ..training import Training
 from ..trees import Collector
 from .errors import OobError
-from .study import other_data, require_forest, require_groups_bagged
+from .on_device import other_data, require_forest, require_groups_bagged
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +57,7 @@ class MaxFeaturesSearch(Tabular):
         counts, errors = on_host(self.max_features), on_host(self.error)
         ax.plot(counts, errors, "o-")
         best = ax.plot(self.best_max_features, errors.min(), "ko", fillstyle="none", markersize=11)
-        _plots.legend(ax, {"best": best[0]})
+        plots.legend(ax, {"best": best[0]})
         ax.set(xscale="log", xlabel="max_features", ylabel=f"out-of-bag {self.error_name}")
         ax.set_xticks(counts, counts)
         ax.minorticks_off()
@@ -65,7 +66,9 @@ class MaxFeaturesSearch(Tabular):
         return {"max_features": self.max_features, "error": self.error}
 
 
-def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, key: int, where: Where) -> Job:
+def _training(
+    forest: Forest, X: Any, y: Any, weights: Any, groups: Any, key: int, where: Where
+) -> Training:
     """Read the data as a fit would. A fitted forest lends its bags and weights."""
     settings = copy(forest).set_params(
         **{k: v for k, v in where._asdict().items() if v is not None}
@@ -76,10 +79,10 @@ def _job(forest: Forest, X: Any, y: Any, weights: Any, groups: Any, key: int, wh
         raise ValueError("A fitted forest brings its own `sample_weight` and `groups`. Omit them.")
     if shape_of(y)[:1] != (forest._n_rows,):
         raise other_data("`y`")
-    job = settings._read(X, y, forest._weights, None, key, True)
-    if job.fitted["_checksum"] != forest._checksum:
+    training = settings._read(X, y, forest._weights, None, key, True)
+    if training.fitted["_checksum"] != forest._checksum:
         raise other_data("`X` or `y`")
-    return replace(job, bags=forest._bags)
+    return replace(training, bags=forest._bags)
 
 
 @takes_tensors
@@ -129,32 +132,37 @@ def tune_max_features(
         if not (is_list and (candidates := list(candidates))):
             raise ValueError(f"`candidates` must list values of max_features, not {candidates!r}.")
     key = forest._key if forest.__sklearn_is_fitted__() else key_of(forest.random_state)
-    read = partial(_job, forest, X, y, sample_weight, groups, key, Where(device, n_jobs, progress))
+    read = partial(
+        _training, forest, X, y, sample_weight, groups, key, Where(device, n_jobs, progress)
+    )
     return _search(forest, read, candidates, scoring, home_of([X]))
 
 
 @finishes_on_cpu
 def _search(
-    forest: Forest, read: Callable[[], Job], candidates: Any, scoring: Any, home: Backend
+    forest: Forest, read: Callable[[], Training], candidates: Any, scoring: Any, home: Backend
 ) -> MaxFeaturesSearch:
-    job = read()
-    if not job.bags.n_draws:
+    training = read()
+    if not training.bags.n_draws:
         raise ValueError("Tuning needs `bootstrap=True`; without it no row is out of bag.")
-    p, runner, votes = job.X.shape[1], job.runner, forest._votes
+    p, runner, votes = training.X.shape[1], training.runner, forest._votes
     candidates = [n_features_to_try(value, p) for value in candidates or ()]
-    classes = job.fitted["classes_"] if is_classifier(forest) else None
-    truth = job.targets.values[job.targets.codes]
-    measure = OobError(forest, scoring, classes, truth, job.fitted["_weights"])
+    classes = training.fitted["classes_"] if is_classifier(forest) else None
+    truth = training.targets.values[training.targets.codes]
+    measure = OobError(forest, scoring, classes, truth, training.fitted["_weights"])
     errors: dict[int, float] = {}
 
     def error_of(count: int) -> float:
         if count not in errors:
-            limits, grown = replace(job.limits, max_features=count), Collector(job.n_trees, p)
-            Grower(binned, job.targets, job.bags, limits).grow(
-                runner, range(job.n_trees), grown.add
+            limits, grown = (
+                replace(training.limits, max_features=count),
+                Collector(training.n_trees, p),
+            )
+            Grower(binned, training.targets, training.bags, limits).grow(
+                runner, range(training.n_trees), grown.add
             )
             means = DeviceTrees(grown.trees(), runner.backend, votes).predict(
-                runner, job.X, job.bags
+                runner, training.X, training.bags
             )
             errors[count] = measure(runner.backend.to_host(means))
             if np.isnan(errors[count]):
@@ -162,11 +170,11 @@ def _search(
         return errors[count]
 
     with runner.backend.activate():
-        binned = job.binned()
+        binned = training.binned()
         for count in candidates:
             error_of(count)
         for factor in () if candidates else (0.5, 2):
-            count = job.limits.max_features
+            count = training.limits.max_features
             while error_of(count) != 0 and 0 not in errors.values():
                 following = min(max(int(count * factor), 1), p)
                 if error_of(following) >= errors[count]:

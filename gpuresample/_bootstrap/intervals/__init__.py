@@ -1,0 +1,1 @@
+"""Turn replicates into intervals and p-values."""

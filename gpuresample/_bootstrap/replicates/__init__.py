@@ -1,0 +1,1 @@
+"""Compute the replicates, their standard errors and the jackknife."""

@@ -1,0 +1,1 @@
+"""Fit a clone on each fold, where no exact route applies."""

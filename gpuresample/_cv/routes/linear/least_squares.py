@@ -1,0 +1,195 @@
+"""The route of LinearRegression and Ridge."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from gpuresample._backend import Array, Rows
+from gpuresample._linalg.blocks import block_rows, for_blocks
+from gpuresample._linalg.design import Design, LinearModels
+from gpuresample._linalg.features import Powers
+from gpuresample._linalg.ridge import Products, RidgeBasis
+from gpuresample._linalg.wide import Wide
+
+from ...folds import Folds, as_index
+from ..base import Candidate, Dataset, PredictionConsumer
+from .base import LinearModelRoute, centred_form
+
+# A row whose leverage is this close to 1 would lose digits in the formula, so it is refitted.
+_MIN_COMPLEMENT = 1e-3
+
+
+class LeastSquaresRoute(LinearModelRoute):
+    name = "least squares"
+
+    @classmethod
+    def family(cls, candidate: Candidate, data: Dataset, folds: Folds) -> Hashable:
+        """Degrees share cross-products too, since a lower one has the leading columns."""
+        centred = centred_form(candidate, data, folds)
+        steps = candidate.steps
+        if (centred or candidate).width(data) < folds.smallest_train:
+            steps = tuple(replace(s, degree=-1) if isinstance(s, Powers) else s for s in steps)
+        return steps, candidate.intercept, centred is None
+
+    @property
+    def _targets(self) -> Array:
+        return self.data.y
+
+    def _bases(
+        self, products: Products, candidates: list[Candidate]
+    ) -> Iterator[tuple[slice, RidgeBasis]]:
+        first = 0
+        for width, same in groupby(candidates, lambda candidate: candidate.width(self.data)):
+            alphas = np.array([candidate.strength for candidate in same])
+            for band, basis in products.bases(width, alphas):
+                yield slice(first + band.start, first + band.stop), basis
+            first += len(alphas)
+        self.is_ill_conditioned |= products.is_ill_conditioned
+
+    def _models(
+        self,
+        design: Design,
+        bases: Sequence[tuple[slice, RidgeBasis | Wide]],
+        candidates: list[Candidate],
+    ) -> Iterator[LinearModels]:
+        alphas = np.array([candidate.strength for candidate in candidates])
+        shape = (len(bases[0][1].rank), len(candidates))
+        coefficients, ranks = (
+            np.zeros((*shape, design.n_targets, design.n_inputs)),
+            np.zeros(shape, int),
+        )
+        for band, basis in bases:
+            solved = basis.coefficients(alphas[band], design.lead)
+            coefficients[:, band, :, : solved.shape[-1]] = solved
+            ranks[:, band] = basis.rank[:, None]
+        for one_set in zip(coefficients, ranks, strict=True):
+            yield LinearModels(design, *one_set, design.shift[design.n_inputs :])
+
+    def _fit(
+        self, design: Design, rows: Rows, candidates: list[Candidate], consumer: PredictionConsumer
+    ) -> LinearModels:
+        is_one_width = candidates[0].width(self.data) == design.features.width
+        if is_one_width and design.features.width >= len(rows):
+            wide = Wide(design, rows)
+            self.is_ill_conditioned |= not wide.is_well_conditioned
+            return next(self._models(design, [(slice(None), wide)], candidates))
+        bases = list(self._bases(Products.of_rows(design, rows), candidates))
+        return next(self._models(design, bases, candidates))
+
+    def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels]:
+        return self._models(self.design, list(self._bases(products, self.solved)), self.solved)
+
+    def run(self, consumer: PredictionConsumer) -> None:
+        if not self.folds.is_leave_one_out or consumer.needs_models or not self.is_shareable:
+            super().run(consumer)
+        elif self.design.features.width >= self.folds.n and not self.standardise:
+            self._leave_one_out_wide(consumer)
+        elif self.standardise and (self.strengths.any() or self.width >= self.folds.n):
+            super().run(consumer)  # each row left out changes the scales, and so the penalty
+        else:
+            self._leave_one_out(consumer)
+
+    def _leave_one_out(self, consumer: PredictionConsumer) -> None:
+        """Use that the held-out residual is e / (1 - h), for the residual e and the leverage h."""
+        design, backend, xp = self.design, self.backend, self.backend.xp
+        bands = [
+            _Band(basis, self.strengths[band], design)
+            for band, basis in self._bases(self.all_products, self.solved)
+        ]
+        needs_refit = xp.zeros(self.folds.n, dtype=xp.bool, device=backend.device)
+
+        def emit(rows: range, _: Rows) -> None:
+            features, truth = (
+                design.shifted_features(rows),
+                backend.take_rows(self.data.y, rows).mT,
+            )
+            weights = None if design.weights is None else backend.take_rows(design.weights, rows).mT
+            fits = [band.residuals_and_leverage(features, truth, weights) for band in bands]
+            residuals, leverage = (
+                fits[0] if len(fits) == 1 else map(xp.concat, zip(*fits, strict=True))
+            )
+            is_unsafe = xp.max(leverage, axis=0) > 1 - _MIN_COMPLEMENT
+            needs_refit[rows.start : rows.stop] = is_unsafe
+            residuals /= (xp.where(is_unsafe, np.nan, xp.ones_like(leverage[0, :])) - leverage)[
+                :, None, :
+            ]
+            consumer.put_rows(
+                slice(0, len(self.candidates)), rows, (truth - residuals).mT, leverage
+            )
+
+        step = block_rows(backend, 2 * design.width + 2 * len(self.candidates) * design.n_targets)
+        for_blocks(self.data.runner, self.all_rows, step, emit)
+        self._run_folds(np.flatnonzero(backend.to_host(needs_refit)).tolist(), consumer)
+
+    def _leave_one_out_wide(self, consumer: PredictionConsumer) -> None:
+        backend, rows = self.backend, self._weighted(self.all_rows)
+        if len(rows) < 2:
+            super().run(consumer)
+            return
+        wide = Wide(self.design, rows)
+        truth = backend.to_host(self.data.y)
+        predictions = np.empty((len(self.strengths), *truth.shape))
+        if len(rows) < self.folds.n:  # a row of zero weight is held out already
+            bases = [(slice(None), wide)]
+            fitted = next(self._models(self.design, bases, self.solved)).predict(self.all_rows)
+            predictions[...] = backend.to_host(fitted)
+        leverages = np.zeros(predictions.shape[:2])
+        for place, alpha in enumerate(self.strengths):
+            residuals, leverage = wide.leave_one_out(alpha)
+            predictions[place, as_index(rows)] = truth[as_index(rows)] - residuals
+            leverages[place, as_index(rows)] = leverage[:, 0]
+        everyone = slice(0, len(self.candidates))
+        consumer.put_rows(
+            everyone, self.all_rows, *map(backend.from_host, (predictions, leverages))
+        )
+
+    def _set_attributes(self, estimator: Any, models: LinearModels) -> None:
+        estimator.coef_, estimator.intercept_ = models.unshifted(0)
+        if self.data.is_one_dimensional(estimator):
+            estimator.coef_, estimator.intercept_ = estimator.coef_[0], estimator.intercept_[0]
+        if hasattr(estimator, "alpha"):
+            estimator.n_iter_, estimator.solver_ = None, "exact"
+        else:
+            estimator.rank_ = int(models.ranks[0])
+
+
+class _Band:
+    """The fits to all rows of the penalties that share a basis, on the device."""
+
+    def __init__(self, basis: RidgeBasis, alphas: np.ndarray, design: Design) -> None:
+        self._design, to_device = design, design.backend.from_host
+        coefficients = basis.coefficients(alphas, design.lead)[0]
+        self._shape = (*coefficients.shape[:2], -1)
+        self._coefficients = to_device(-coefficients.reshape(-1, coefficients.shape[-1]))
+        self._target_shift = to_device(design.shift[design.n_inputs :, None])
+        directions, shrinkage = basis.directions(design.lead).T, basis.shrinkage(alphas)[0]
+        # One alpha's directions are triangular; in strips, most of their zeros are skipped.
+        n_strips = min(4, 1 + len(directions) // 32) if len(alphas) == 1 else 1
+        self._strips = []
+        for strip in np.array_split(np.arange(len(directions)), n_strips):
+            used = np.flatnonzero(directions[strip].any(axis=0)).max(initial=design.lead - 1) + 1
+            self._strips.append(
+                (to_device(directions[strip, :used]), to_device(shrinkage[:, strip]))
+            )
+        self._intercept_leverage = float(design.lead / basis.weight[0])
+
+    def residuals_and_leverage(
+        self, features: Array, truth: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        """Return (alphas, targets, rows) and (alphas, rows)."""
+        design = self._design
+        residuals = design.backend.xp.reshape(
+            design.linear_map(self._coefficients, features), self._shape
+        )
+        residuals += truth - self._target_shift
+        leverage = self._intercept_leverage
+        for directions, shrinkage in self._strips:
+            whitened = design.linear_map(directions, features)
+            whitened *= whitened
+            leverage = leverage + shrinkage @ whitened
+        if weights is not None:
+            leverage *= weights
+        return residuals, leverage

@@ -1,0 +1,1 @@
+"""The route of nearest-neighbour models."""

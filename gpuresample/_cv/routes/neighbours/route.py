@@ -1,0 +1,100 @@
+"""The route of KNeighborsClassifier and KNeighborsRegressor: one search serves every k."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuresample._backend import Array, Rows
+from gpuresample._linalg.blocks import split
+from gpuresample._linalg.features import Scale
+
+from ..base import MISSING_CLASS, PredictionConsumer, Route
+from .kd_tree import suits_tree
+from .search import NeighbourSearch
+
+_VOTE_BYTES = 8 << 20
+_TREES_TOGETHER = 4
+
+
+class NeighboursRoute(Route):
+    name = "nearest neighbours"
+
+    def _working_bytes(self) -> int:
+        return 8 * self.folds.n * self.width
+
+    def run(self, consumer: PredictionConsumer) -> None:
+        data, folds, everyone = self.data, self.folds, slice(0, len(self.candidates))
+        if self.strengths[-1] > folds.smallest_train:
+            raise ValueError(
+                f"`n_neighbors` is {self.strengths[-1]:.0f}, but a training set has only "
+                f"{folds.smallest_train} rows. Lower it, or use more folds."
+            )
+        codes = self.backend.to_host(data.y)[:, 0] if data.n_classes else None
+        is_scaled = any(isinstance(step, Scale) for step in self.steps)
+        if folds.is_leave_one_out and not is_scaled and not consumer.needs_models:
+            rows = range(folds.n)
+            if codes is not None and np.bincount(codes).min() == 1:
+                consumer.warn(MISSING_CLASS, RuntimeWarning)
+            search = NeighbourSearch(data.features(self.steps, rows), rows)
+            cells = len(self.candidates) * (data.n_classes or data.y.shape[1]) + self.strengths[-1]
+            step = max(self.backend.batch_size(1, 32 * cells), int(_VOTE_BYTES / (8 * cells)), 512)
+            for some in split(rows, step):
+                assert isinstance(some, range)
+                consumer.put_rows(
+                    everyone, some, self._predict(search, data.y, some, skip_self=True)
+                )
+            return
+        # A tree is built on one thread, but is small, so several are built at a time.
+        together = _TREES_TOGETHER if suits_tree(folds.smallest_train, self.width) else 1
+        for some in split(range(len(folds)), together):
+            self._run_folds(list(some), codes, consumer)
+
+    def _run_folds(
+        self, numbers: list[int], codes: np.ndarray | None, consumer: PredictionConsumer
+    ) -> None:
+        data, trains = self.data, [self.folds.train(fold) for fold in numbers]
+        searches = data.runner.map(
+            lambda train: NeighbourSearch(data.features(self.steps, train), train), trains
+        )
+        for fold, train, search in zip(numbers, trains, searches, strict=True):
+            if codes is not None and not np.bincount(codes[train], minlength=data.n_classes).all():
+                consumer.warn(MISSING_CLASS, RuntimeWarning)
+            predict = partial(self._predict, search, self.backend.take_rows(data.y, train))
+            consumer.put_fold(slice(0, len(self.candidates)), fold, predict)
+
+    def fitted(self, estimator: Any, X: Any, consumer: PredictionConsumer) -> Any:
+        rows = np.arange(0, self.folds.n, -(-self.folds.n // 256))
+        sample = self.backend.to_host(self.data.features(self.steps, range(self.folds.n))(rows))
+        low, centre, high = np.percentile(sample, [25, 50, 75], axis=0)
+        final = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+        # scikit-learn's brute force expands the squares, and so loses neighbours to an offset.
+        if np.abs(centre).max() > 1e4 * (high - low).max() and final.algorithm in ("auto", "brute"):
+            final.set_params(algorithm="ball_tree")
+        return None
+
+    def _predict(
+        self, search: NeighbourSearch, targets: Array, rows: Rows, skip_self: bool = False
+    ) -> Array:
+        backend, xp, n_classes = self.backend, self.backend.xp, self.data.n_classes
+        found = search.find(rows, int(self.strengths[-1]), skip_self=skip_self)
+        weights = xp.ones_like(found.distances)
+        if self.candidates[0].weigh_by_distance:
+            # As in scikit-learn, neighbours at distance zero share all the weight.
+            is_zero = xp.astype(found.distances == 0, xp.float64)
+            weights = xp.where(found.distances[:, :1] == 0, is_zero, 1 / xp.sqrt(found.distances))
+
+        classes = backend.arange(0, n_classes)
+        out = backend.empty((len(self.candidates), len(rows), n_classes or targets.shape[1]))
+        votes, total, counted = backend.zeros(out.shape[1:]), backend.zeros((len(rows), 1)), 0
+        for place, k in enumerate(self.strengths):
+            for rank in range(counted, int(k)):
+                values = xp.take(targets, found.positions[:, rank], axis=0)
+                weight = weights[:, rank : rank + 1]
+                votes += weight * (
+                    xp.astype(values == classes, xp.float64) if n_classes else values
+                )
+                total += weight
+            counted = int(k)
+            out[place, ...] = votes / total
+        return out

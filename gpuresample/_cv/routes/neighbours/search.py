@@ -1,0 +1,195 @@
+"""Exact nearest neighbours, with no array of all distances.
+
+A matrix product gives lower bounds; only rows that pass them get their distance computed from the
+differences. So neither an offset nor the product's rounding can change a neighbour.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuresample._backend import Array, Rows
+from gpuresample._backend.kernel import Kernel, u64
+from gpuresample._heap import TIE, offer, replace_farthest
+from gpuresample._linalg.blocks import block_rows, for_blocks
+from gpuresample._linalg.features import EPSILON, Features
+from gpuresample._runtime import checkpoint
+
+from .kd_tree import KdTree, suits_tree
+
+# Queries of one team.
+_TILE = 256
+_WIDE = 64
+_HEAP_COST = 4
+
+
+def _sort_heaps(
+    item: int, lane: int, width: int, scratch: Array, distances: Array, nearest: Array
+) -> None:
+    for size in range(distances.shape[1] - 1, 0, -1):
+        distance = distances[item, size]
+        position = nearest[item, size]
+        distances[item, size] = distances[item, 0]
+        nearest[item, size] = nearest[item, 0]
+        replace_farthest(distance, position, size, distances[item], nearest[item])
+
+
+def _keep_nearest(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    bounds: Array,
+    queries: Array,
+    points: Array,
+    positions: Array,
+    own_positions: Array,
+    distances: Array,
+    nearest: Array,
+) -> None:
+    """Offer each point to each query of a tile; scratch holds the distances to beat."""
+    first = item * _TILE
+    count = min(_TILE, queries.shape[0] - first)
+    for place in range(lane, count, width):
+        scratch[place] = distances[first + place, 0] * (1 + TIE)
+    for point in range(bounds.shape[0]):
+        row = bounds[point]
+        passes = 0
+        for place in range(lane, count, width):  # no branch, so that a CPU runs it on vectors
+            passes += row[u64(first + place)] <= scratch[u64(place)]
+        if passes > 0:
+            for place in range(lane, count, width):
+                if row[u64(first + place)] <= scratch[u64(place)]:  # noqa: SIM102
+                    if positions[point] != own_positions[first + place]:
+                        offer(
+                            queries[first + place],
+                            points[point],
+                            positions[point],
+                            distances[first + place],
+                            nearest[first + place],
+                        )
+                        scratch[place] = distances[first + place, 0] * (1 + TIE)
+
+
+_KEEP_NEAREST = Kernel(_keep_nearest, _TILE)
+_SORT_HEAPS = Kernel(_sort_heaps, solo=True)
+
+
+@dataclass
+class Neighbours:
+    """(queries, k) positions in the training set, and squared distances, nearest first."""
+
+    positions: Array
+    distances: Array
+
+
+class NeighbourSearch:
+    """Training rows in a tree, or sorted along their widest feature so that far blocks drop out."""
+
+    def __init__(self, features: Features, train: Rows) -> None:
+        self._features, self._backend = features, features.runner.backend
+        backend, xp = self._backend, self._backend.xp
+        spaced = features(np.asarray(train[:: -(-len(train) // 256)]))
+        self._axis = int(xp.argmax(xp.std(spaced, axis=0)))
+        keys = self._keys(train)
+        self._tree = None
+        if suits_tree(len(train), features.width):
+            self._tree = KdTree(backend.to_host(features(train)), backend)
+            return
+        order = np.argsort(keys)
+        self._sorted_keys, self._positions = keys[order], backend.from_host(order)
+        self._points = backend.empty((len(train), features.width))
+
+        def store(places: range, rows: Rows) -> None:
+            self._points[places.start : places.stop, :] = features(rows)
+
+        for_blocks(
+            features.runner, np.asarray(train)[order], block_rows(backend, features.width), store
+        )
+
+    def _keys(self, rows: Rows) -> np.ndarray:
+        backend, keys, largest = self._backend, self._backend.empty(len(rows)), []
+
+        def store(places: range, some: Rows) -> None:
+            block = self._features(some)
+            keys[places.start : places.stop] = block[:, self._axis]
+            largest.append(backend.xp.max(backend.xp.abs(block)))
+
+        for_blocks(self._features.runner, rows, block_rows(backend, self._features.width), store)
+        if not (backend.to_host(backend.xp.stack(largest)) < 1e150).all():
+            raise ValueError("The squared distances between rows of `X` overflow. Rescale it.")
+        return backend.to_host(keys)
+
+    def find(self, rows: Rows, k: int, *, skip_self: bool = False) -> Neighbours:
+        """With ``skip_self``, row i is training row i, and not its own neighbour."""
+        backend, xp = self._backend, self._backend.xp
+        keys, rows = self._keys(rows), np.asarray(rows)
+        order = np.argsort(keys)
+        found = Neighbours(backend.zeros((len(rows), k), "int64"), backend.zeros((len(rows), k)))
+        side = max(_TILE, int(backend.batch_size(1e-3, 16) ** 0.5) // _TILE * _TILE)
+
+        def search(start: int, stop: int) -> None:
+            some = order[start:stop]
+            own = backend.from_host(rows[some] if skip_self else np.full(len(some), -1))
+            part = Neighbours(found.positions[start:stop, :], found.distances[start:stop, :])
+            part.distances[...] = np.inf
+            queries = self._features(rows[some])
+            if self._tree is None:
+                self._search(queries, keys[some], own, part, 2 * side)
+            else:
+                self._tree.search(queries, own, part.distances, part.positions)
+            backend.launch(_SORT_HEAPS, len(some), part.distances, part.positions)
+
+        # Each batch of queries prepares the points anew, which for wide ones is costly.
+        tiles = 16 if self._tree else 1 + (self._features.width >= _WIDE)
+        # A launch cannot be interrupted, and each query puts some multiple of k points in its heap.
+        batch = min(side * tiles, max(1, backend.batch_size(_HEAP_COST * k, 1e-9)))
+        self._features.runner.run(search, len(rows), batch)
+        undo = backend.from_host(np.argsort(order))
+        return Neighbours(
+            xp.take(found.positions, undo, axis=0), xp.take(found.distances, undo, axis=0)
+        )
+
+    def _search(
+        self, queries: Array, keys: np.ndarray, own: Array, found: Neighbours, step: int
+    ) -> None:
+        backend, xp = self._backend, self._backend.xp
+        centre = queries[len(keys) // 2, :]
+        width = queries.shape[1]
+        margin = 1 - 8 * EPSILON * (width + 4)
+
+        def extended(block: Array, norm_column: int) -> Array:
+            """Return rows whose products are squared distances, less their rounding error."""
+            out = backend.empty((block.shape[0], width + 2))
+            out[:, :width] = block = block - centre
+            out[:, width:] = 1.0
+            out[:, norm_column] = margin * xp.vecdot(block, block)
+            return out
+
+        right = extended(queries, width + 1).mT
+        right[:width, :] *= -2.0
+        starts = np.arange(0, len(self._sorted_keys), step)
+        stops = np.minimum(starts + step, len(self._sorted_keys))
+        gaps = np.maximum(
+            self._sorted_keys[starts] - keys[-1], keys[0] - self._sorted_keys[stops - 1]
+        )
+        reach = np.inf
+        for visit, block in enumerate(np.argsort(gaps, kind="stable")):
+            if gaps[block] > reach:
+                break
+            checkpoint()
+            span = slice(int(starts[block]), int(stops[block]))
+            points = self._points[span, :]
+            bounds = extended(points, width) @ right
+            arguments = (
+                bounds,
+                queries,
+                points,
+                self._positions[span],
+                own,
+                found.distances,
+                found.positions,
+            )
+            backend.launch(_KEEP_NEAREST, -(-len(keys) // _TILE), *arguments, lanes=_TILE)
+            if visit & (visit + 1) == 0:  # ever more seldom, since it waits for the device
+                reach = float(xp.max(found.distances[:, 0])) ** 0.5 * (1 + TIE)

@@ -1,0 +1,1 @@
+"""Turn held-out predictions into scores, and those into a table of results."""

@@ -1,0 +1,82 @@
+"""Scorers, and which of them need only predictions, or can run on the device."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring, get_scorer
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline
+
+from gpuresample._backend import Array
+from gpuresample._scores import metrics
+
+from ..routes.recognise import final_step
+
+Metric = Callable[[Any, Array, Array, Array | None], Array]
+
+# Name: the metric, its sign, and whether it is for classes.
+_ON_DEVICE: dict[str, tuple[Metric, int, bool]] = {
+    "neg_mean_squared_error": (metrics.mse, -1, False),
+    "neg_root_mean_squared_error": (metrics.rmse, -1, False),
+    "neg_mean_absolute_error": (metrics.mae, -1, False),
+    "r2": (metrics.r2, 1, False),
+    "accuracy": (metrics.accuracy, 1, True),
+    "neg_log_loss": (metrics.log_loss, -1, True),
+    "roc_auc": (metrics.roc_auc, 1, True),
+}
+_DEFAULTS = {
+    RegressorMixin.score: "r2",
+    ClassifierMixin.score: "accuracy",
+    KNeighborsClassifier.score: "accuracy",
+}
+_PREDICTION_SCORER = type(get_scorer("r2"))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """One scorer, for one estimator."""
+
+    call: Callable[..., Any]
+    #: scikit-learn's name, if it was given by one.
+    name: str | None = None
+    #: The estimator's method whose output is all that it needs; None if it needs the estimator.
+    method: str | None = None
+
+    @classmethod
+    def make(cls, scoring: Any, estimator: Any) -> "Scorer":
+        if scoring is None:
+            score = getattr(
+                type(final_step(estimator) if type(estimator) is Pipeline else estimator),
+                "score",
+                None,
+            )
+            scoring = _DEFAULTS.get(getattr(score, "__wrapped__", score))
+        call = check_scoring(estimator, scoring)
+        if type(call) is not _PREDICTION_SCORER:
+            return cls(call)
+        wanted = np.atleast_1d(call._response_method)
+        method = next((str(name) for name in wanted if hasattr(estimator, name)), None)
+        return cls(call, scoring if isinstance(scoring, str) else None, method)
+
+    @property
+    def metric_name(self) -> str:
+        """The name of the function behind it, such as "r2_score"; empty if that is hidden."""
+        return getattr(getattr(self.call, "_score_func", None), "__name__", "")
+
+    def on_device(self, n_classes: int) -> tuple[Metric, int] | None:
+        if self.name not in _ON_DEVICE or (self.name == "roc_auc" and n_classes != 2):
+            return None
+        metric, sign, is_for_classes = _ON_DEVICE[self.name]
+        return (metric, sign) if is_for_classes == (n_classes > 0) else None
+
+
+def named_scorings(scoring: Any) -> dict[str, Any]:
+    """Return the user's ``scoring`` by the names that it has in the results."""
+    if isinstance(scoring, dict):
+        return scoring
+    if isinstance(scoring, Iterable) and not isinstance(scoring, str):
+        return {name: name for name in scoring}
+    return {"score": scoring}

@@ -1,0 +1,1 @@
+"""Decide which rows each tree sees."""

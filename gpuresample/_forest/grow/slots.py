@@ -1,0 +1,109 @@
+"""Kernel helpers that give each row of a node its histogram slot in a feature.
+
+A window of ranks is spread evenly over the slots. It is the feature's whole range, for which the
+slots are stored, unless the node's rows crowd into a few of them. Then it is the node's own range.
+"""
+
+from typing import Any
+
+from gpuresample._backend import Array
+from gpuresample._backend.kernel import i64, u8, u64
+
+from ..layout import FEATURE_STRIDE, FIELD, MAX_RANK, ROW_STRIDE, SLOTS, STRETCH_BITS
+
+#: The stretch that gives each rank a slot of its own.
+EXACT = 1 << STRETCH_BITS
+_ENOUGH_SLOTS = 64
+
+
+def needs_window(n_levels: int) -> bool:
+    """Tell whether a feature has more ranks than slots. Categorical ones count as negative."""
+    return n_levels >= SLOTS
+
+
+def stretch_for(low: int, high: int) -> int:
+    """Return the fraction that maps the ranks from low to high onto the slots."""
+    if high - low < SLOTS - 1:
+        return EXACT
+    return i64(u64((SLOTS - 1) << STRETCH_BITS) // u64(high - low + 1))
+
+
+def slot_of(rank: Any, low: int, stretch: int) -> int:
+    slot = ((i64(rank) - low) * stretch >> STRETCH_BITS) + 1
+    return slot & ~(slot >> 63)  # 0 for a missing value
+
+
+def first_rank(slot: int, stretch: int) -> int:
+    """Return the lowest rank in a slot of a feature's whole range."""
+    return 1 + i64(u64(((slot - 1) << STRETCH_BITS) + stretch - 1) // u64(stretch))
+
+
+def is_crowded(first_slot: int, last_slot: int, n_levels: int) -> bool:
+    """Tell whether a node spans too few slots, or so few ranks that each might have its own."""
+    between = last_slot - first_slot - 1
+    return between < _ENOUGH_SLOTS or between * n_levels < (SLOTS - 1) * (SLOTS - 1)
+
+
+def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -> tuple[int, int]:
+    """Return the lowest and the highest rank that is not missing."""
+    low = MAX_RANK
+    high = 0
+    for place in range(first, stop, step):
+        rank = i64(ranks[u64(entries[u64(place)] & FIELD)])
+        low = min(low, (rank - 1) & MAX_RANK)
+        high = max(high, rank)
+    return low + 1, high
+
+
+def slot_range(start: int, stop: int, slots: Array) -> tuple[int, int]:
+    """The same for slots, in bytes so that a CPU takes many at a time."""
+    low = u8(SLOTS - 1)
+    high = u8(0)
+    for place in range(start, stop):
+        low = min(low, u8(slots[u64(place)] - u8(1)))
+        high = max(high, slots[u64(place)])
+    return i64(low) + 1, i64(high)
+
+
+def copy_slots(
+    start: int,
+    stop: int,
+    entries: Array,
+    stored: Array,
+    settings: Array,
+    state: Array,
+    first: int,
+    count: int,
+    slots: Array,
+) -> None:
+    """Copy the stored slots of the features in ``state[first : first + count]``, four at a time."""
+    row_stride = settings[ROW_STRIDE]
+    for group in range((count + 3) >> 2):
+        a = 4 * group
+        b = min(a + 1, count - 1)
+        c = min(a + 2, count - 1)
+        d = min(a + 3, count - 1)
+        offset_a = state[u64(first + a)] * settings[FEATURE_STRIDE]
+        offset_b = state[u64(first + b)] * settings[FEATURE_STRIDE]
+        offset_c = state[u64(first + c)] * settings[FEATURE_STRIDE]
+        offset_d = state[u64(first + d)] * settings[FEATURE_STRIDE]
+        for place in range(start, stop):
+            row = (entries[u64(place)] & FIELD) * row_stride
+            slots[u64(a), u64(place)] = stored[u64(row + offset_a)]
+            slots[u64(b), u64(place)] = stored[u64(row + offset_b)]
+            slots[u64(c), u64(place)] = stored[u64(row + offset_c)]
+            slots[u64(d), u64(place)] = stored[u64(row + offset_d)]
+
+
+def compute_slots(
+    first: int,
+    stop: int,
+    step: int,
+    entries: Array,
+    ranks: Array,
+    low: int,
+    stretch: int,
+    slots: Array,
+) -> None:
+    for place in range(first, stop, step):
+        slots[u64(place)] = u8(slot_of(ranks[u64(entries[u64(place)] & FIELD)], low, stretch))

@@ -1,0 +1,1 @@
+"""Read X and y for a forest."""

@@ -1,0 +1,1 @@
+"""Statistics that the user's own code computes."""

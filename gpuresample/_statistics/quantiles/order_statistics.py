@@ -1,0 +1,285 @@
+"""Quantiles and trimmed means, from data that are sorted once.
+
+A matrix product gives each resample's weight below an anchor, the estimate's own place. The
+resample's quantile lies about the square root of n rows from there, and a kernel walks to it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpuresample._backend import Array, plain_option
+from gpuresample._backend.kernel import MAX_WIDTH, Kernel, barrier, f64, i64, u64
+from gpuresample._inputs.arrays import as_float64, quantile_levels
+
+from ..base import BoundByWeights, BoundStatistic, Resampling, Statistic
+from ..sample import Sample, checked_range, present_cells
+from ..schemes import Bayesian
+from ..sums.table import TermTable
+from ..sums.totals import weights_batch
+from .ranks import Ranks
+
+# Further quantiles walk on from the one before.
+_MAX_ANCHORS = 4
+
+
+def _walk(
+    weights: Array, units: Array, last: int, first: int, first_below: float, rank: float
+) -> tuple[int, float]:
+    """Return the place whose weight covers a rank, and the weight below that place."""
+    place = first
+    below = first_below
+    while below > rank and place > 0:
+        place -= 1
+        below -= weights[u64(units[u64(place)])]
+    while place < last and below + weights[u64(units[u64(place)])] <= rank:
+        below += weights[u64(units[u64(place)])]
+        place += 1
+    return place, below
+
+
+def _find_quantiles(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    weights: Array,
+    units: Array,
+    ordered: Array,
+    anchors: Array,
+    below_anchors: Array,
+    levels: Array,
+    is_whole: int,
+    out: Array,
+) -> None:
+    column = item // weights.shape[0]
+    replicate = item - column * weights.shape[0]
+    n_anchors = i64(anchors.shape[0]) - 1
+    last = anchors[n_anchors, column] - 1
+    total = below_anchors[n_anchors, column, replicate]
+    place = 0
+    below = 0.0
+    for level in range(levels.shape[0]):
+        if level < n_anchors:
+            place = anchors[level, column]
+            below = below_anchors[level, column, replicate]
+        position = levels[level] * (total - is_whole)
+        rank = f64(i64(position)) if is_whole > 0 else position
+        place, below = _walk(weights[replicate], units[column], last, place, below, rank)
+        value = ordered[column, place]
+        if position > rank:
+            after, _ = _walk(weights[replicate], units[column], last, place, below, rank + 1)
+            value += (position - rank) * (ordered[column, after] - value)
+        out[level, column, replicate] = value if total > 0 else total / total
+
+
+def _find_trimmed_mean(
+    item: int,
+    lane: int,
+    width: int,
+    scratch: Array,
+    weights: Array,
+    units: Array,
+    ordered: Array,
+    anchors: Array,
+    below_anchors: Array,
+    levels: Array,
+    is_whole: int,
+    out: Array,
+) -> None:
+    column = item // weights.shape[0]
+    replicate = item - column * weights.shape[0]
+    own = weights[replicate]
+    ids = units[column]
+    values = ordered[column]
+    last = anchors[2, column] - 1
+    total = below_anchors[2, column, replicate]
+    cut = f64(i64(levels[0] * total)) if is_whole > 0 else levels[0] * total
+    low, _ = _walk(own, ids, last, anchors[0, column], below_anchors[0, column, replicate], cut)
+    high, below = _walk(
+        own,
+        ids,
+        last,
+        anchors[1, column],
+        below_anchors[1, column, replicate],
+        total - cut - is_whole,
+    )
+    # About the lowest kept value, whose own share then does not matter.
+    base = values[low]
+    excess = 0.0
+    for place in range(low + 1 + lane, high, width):
+        excess += own[u64(ids[u64(place)])] * (values[u64(place)] - base)
+    scratch[lane] = excess
+    barrier()
+    if lane == 0:
+        excess = (total - cut - below) * (values[high] - base)
+        for other in range(width):
+            excess += scratch[other]
+        out[0, column, replicate] = base + excess / (total - 2 * cut)
+
+
+_FIND_QUANTILES = Kernel(_find_quantiles, solo=True)
+_FIND_TRIMMED_MEAN = Kernel(_find_trimmed_mean, MAX_WIDTH)
+
+
+@dataclass(repr=False)
+class _OrderStatistic(Statistic):
+    label: str
+    levels: np.ndarray
+    is_trimmed_mean: bool = False
+    n_samples = 1
+
+    def bind(
+        self, samples: list[Sample], streams: list[int], resampling: Resampling
+    ) -> BoundStatistic:
+        return _BoundOrder(self, samples[0], streams[0], resampling)
+
+
+class _BoundOrder(BoundByWeights):
+    def __init__(
+        self, statistic: _OrderStatistic, sample: Sample, stream: int, resampling: Resampling
+    ) -> None:
+        super().__init__(stream, resampling)
+        backend, xp, plan = resampling.backend, resampling.backend.xp, self._plan
+        n, width = plan.n, prod(sample.columns)
+        backend.require_memory(
+            48 * n * width, f"Sorting {n:,} x {width:,} values", "Pass fewer columns at a time."
+        )
+        values = xp.reshape(as_float64(sample.values, backend), (n, width))
+        present = present_cells([sample], backend) if resampling.omits_nan else None
+        finite = values if present is None else xp.where(present, values, 0.0)
+        checked_range(finite, sample.name, backend)
+        order, self._ordered = backend.sort_rows(backend.contiguous(values.mT))
+        self._units = order
+        if plan.clusters is not None:
+            codes = plan.clusters.codes_on(backend)
+            self._units = xp.reshape(xp.take(codes, xp.reshape(order, (-1,))), order.shape)
+
+        self._is_trimmed_mean, levels = statistic.is_trimmed_mean, statistic.levels.ravel()
+        self._given_order = np.argsort(np.argsort(levels))
+        levels = np.r_[levels, 1 - levels] if self._is_trimmed_mean else np.sort(levels)
+        sizes = np.full(width, n)
+        if present is not None:
+            sizes = backend.to_host(backend.reduce(xp.count_nonzero, present, 0))[0]
+        # The last anchor lies past all values, so the weight below it is the resample's size.
+        anchors = np.vstack([np.outer(levels[:_MAX_ANCHORS], sizes - 1), sizes]).astype(np.int64)
+        self._levels, self._anchors = backend.from_host(levels), backend.from_host(anchors)
+        self._table = self._rows_below(
+            ranks := self._places(order), 1 if present is None else width
+        )
+
+        if not self._is_trimmed_mean:
+            q, counts = np.broadcast_arrays(
+                statistic.levels.reshape(-1, 1), self._independent(ranks, sizes)
+            )
+            self.ranks = Ranks(q.reshape(-1, 1), counts.reshape(-1, 1))
+            self.default_method, self.beyond_sample = "binomial", self.ranks.beyond_sample
+        self._is_whole = True
+        self.estimate = self._evaluate(self._weights(None))
+        self._is_whole = not isinstance(plan.scheme, Bayesian)
+        self.shape = (*statistic.levels.shape, *sample.columns)
+        most = backend.batch_size(self.estimate.size, 24 * self.estimate.size, large=True)
+        self.batch = min(weights_batch(self._table), most)
+        self.labels = sample.column_names
+        if statistic.levels.ndim and len(sample.columns) < 2:
+            given = statistic.levels.tolist()
+            names = sample.column_names or range(width)
+            self.labels = list(product(given, names)) if sample.columns else given
+
+    def _independent(self, ranks: Array, sizes: np.ndarray) -> np.ndarray:
+        """Return how many independent values would reach as far into the tails as these do."""
+        backend, plan, (n, width) = self._backend, self._plan, ranks.shape
+        if plan.clusters is None:
+            return np.maximum(np.round(sizes / (plan.block_length or 1) ** 0.5), 2).astype(int)
+        # The share of the ranks' variance that lies within clusters says how far each one reaches.
+        count = plan.n_units
+        sums = plan.clusters.sums(
+            backend, width, lambda a, b: backend.to_float64(ranks[a:b, :]) / n - 0.5
+        )
+        between = (backend.to_host(sums) ** 2 / np.maximum(plan.clusters.sizes, 1)[:, None]).sum(
+            axis=0
+        )
+        within = np.clip((n - 12 * between) / max(n - count, 1), 0, 1)
+        return (
+            np.round(count * np.maximum(sizes / count, 1) ** np.sqrt(within))
+            .clip(2, sizes)
+            .astype(int)
+        )
+
+    def _places(self, order: Array) -> Array:
+        """Return each value's place in its column, as (rows, columns)."""
+        backend, xp, (width, n) = self._backend, self._backend.xp, order.shape
+        ranks = backend.empty(n * width, "int64")
+        cells = xp.reshape(order * width + backend.arange(0, width)[:, None], (-1,))
+        backend.put(ranks, cells, xp.tile(backend.arange(0, n), (width,)))
+        return xp.reshape(ranks, (n, width))
+
+    def _rows_below(self, ranks: Array, n_sizes: int) -> TermTable:
+        """Count each unit's rows below each anchor. Columns without gaps share the last one."""
+        backend, (n, width) = self._backend, ranks.shape
+
+        def terms(start: int, stop: int) -> Iterator[Array]:
+            for anchor in range(self._anchors.shape[0] - 1):
+                yield backend.to_float64(ranks[start:stop, :] < self._anchors[anchor, :])
+            yield backend.to_float64(ranks[start:stop, :n_sizes] < self._anchors[-1, :n_sizes])
+
+        shape = n, self._anchors.size - width + n_sizes
+        return TermTable(self._resampling.runner, shape, terms, self._plan.clusters)
+
+    def _evaluate(self, weights: Array) -> Array:
+        backend, xp, count = self._backend, self._backend.xp, weights.shape[0]
+        below, width = self._table.weighted(weights), self._anchors.shape[1]
+        if shared := self._anchors.size - self._table.n_terms:
+            below = xp.concat([below, xp.broadcast_to(below[-1:, :], (shared, count))])
+        out = backend.empty((len(self._given_order), width, count))
+        backend.launch(
+            _FIND_TRIMMED_MEAN if self._is_trimmed_mean else _FIND_QUANTILES,
+            width * count,
+            weights,
+            self._units,
+            self._ordered,
+            self._anchors,
+            xp.reshape(below, (-1, width, count)),
+            self._levels,
+            int(self._is_whole),
+            out,
+            lanes=self._plan.n // 8,
+        )
+        if len(self._given_order) > 1:
+            out = backend.take_rows(out, self._given_order)
+        return xp.reshape(out, (-1, count))
+
+
+def median() -> Statistic:
+    """The median of one sample, column by column."""
+    return _OrderStatistic("median()", np.array(0.5))
+
+
+def quantile(q: Any) -> Statistic:
+    """Quantiles of one sample, column by column, by NumPy's default method.
+
+    Parameters
+    ----------
+    q : float or sequence of floats
+        From 0 to 1. Several share their draws, and come on the first axis.
+
+    Examples
+    --------
+    >>> gr.bootstrap(np.arange(101), gr.stats.quantile([0.25, 0.9]), rng=0).statistic
+    array([25., 90.])
+    """
+    levels = quantile_levels(q)
+    return _OrderStatistic(f"quantile({levels.tolist()})", levels)
+
+
+def trimmed_mean(proportion: float) -> Statistic:
+    """The mean without this share of each tail, column by column, as `scipy.stats.trim_mean`."""
+    proportion = plain_option(proportion)
+    if not (isinstance(proportion, Real) and 0 <= float(proportion) < 0.5):
+        raise ValueError(f"`proportion` must be at least 0 and below 0.5, not {proportion!r}.")
+    return _OrderStatistic(f"trimmed_mean({proportion})", np.array(float(proportion)), True)

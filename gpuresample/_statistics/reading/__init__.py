@@ -1,0 +1,1 @@
+"""Read the user's data and labels once, and then arrange them into streams."""

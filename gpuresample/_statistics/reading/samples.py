@@ -1,0 +1,163 @@
+"""Read `data` as SciPy does: samples that broadcast, apart from the axis of observations."""
+
+from collections.abc import ValuesView
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpuresample._backend import home_of, is_on_gpu, on_host
+from gpuresample._inputs.arrays import real_array
+from gpuresample._inputs.frames import as_frame, as_series
+from gpuresample._inputs.labels import as_labels
+
+from ..base import Statistic
+from ..sample import Reading, Sample, require_drawable
+
+
+def read_samples(
+    data: Any, axis: int, statistic: Statistic, label_columns: dict[str, str]
+) -> list[Sample]:
+    """Check the samples, and leave them on the devices where they lie."""
+    parts, reading = _split(data), statistic.reading
+    sources = {name: as_frame(part) for name, part in parts.items()}
+    keeps_frames = reading in (Reading.FRAMES, Reading.ROWS)
+    if not keeps_frames:
+        parts, sources = _data_columns(parts, sources, label_columns, statistic)
+    frames = {name: as_frame(part) for name, part in parts.items()}
+    names = [frame.columns for frame in frames.values() if frame is not None and not keeps_frames]
+    if any(other != names[0] and set(other) == set(names[0]) for other in names):
+        raise ValueError(
+            "The frames in `data` have the same columns in different orders, and columns are "
+            "matched by position. Reorder them alike."
+        )
+    arrays = {}
+    if reading in (Reading.COLUMNS, Reading.FRAMES):
+        plain = [name for name in parts if frames[name] is None or not keeps_frames]
+        # The user's own function may take a vector of labels, which stays as it is.
+        read = _table if statistic.is_callable else real_array
+        arrays = {name: read(parts[name], name) for name in plain}
+        arrays = {name: x for name, x in arrays.items() if is_on_gpu(x) or x.dtype.kind in "biuf"}
+        if any(array.ndim == 1 for array in arrays.values()):  # a lone column is then one too
+            lone = [
+                name for name in arrays if frames[name] is not None and frames[name].shape[1] == 1
+            ]
+            arrays |= {name: arrays[name][:, 0] for name in lone}
+        arrays = _aligned(arrays, axis)
+
+    samples = []
+    for name, frame in frames.items():
+        if name in arrays:
+            values = arrays[name]
+        else:
+            values = (_table if reading is Reading.TABLES else _whole)(parts[name], name)
+            if axis not in (0, -len(values.shape)):
+                raise ValueError(f"`axis` must be 0 when `statistic` gets whole rows, not {axis}.")
+        is_whole = reading is not Reading.TABLES and name not in arrays
+        is_named = frame is not None and values.shape[1:] == frame.shape[1:] and axis % 2 == 0
+        column_names = frame.columns if is_named and not is_whole else None
+        sample = Sample(values, name, is_whole, column_names, sources[name])
+        if not values.shape or sample.n < 2:
+            raise ValueError(
+                f"{name} has {prod(values.shape[:1])} observation(s) along axis {axis}; the "
+                "bootstrap needs two or more. Check the data and `axis`."
+            )
+        if sample.size == 0:
+            raise ValueError(f"{name} has no columns. Pass at least one.")
+        require_drawable(sample.n, f"The length of {name}")
+        samples.append(sample)
+    return samples
+
+
+def _data_columns(
+    parts: dict[str, Any],
+    frames: dict[str, Any],
+    label_columns: dict[str, str],
+    statistic: Statistic,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Drop the columns that have a role as labels. A lone frame's may be several samples."""
+    kept = dict(parts)
+    for name, frame in frames.items():
+        if frame is None:
+            continue
+        names = [column for column in frame.columns if column not in label_columns]
+        n_samples = statistic.samples_in_a_frame(len(names)) if len(parts) == 1 else None
+        if n_samples is not None and n_samples > 1:
+            # Strata, such as true classes, may be data too. Ids never are.
+            pair = [c for c in frame.columns if label_columns.get(c, "strata") == "strata"]
+            if len(pair := names if len(names) == n_samples else pair) != n_samples:
+                raise ValueError(
+                    f"`statistic` takes 2 samples, but the data columns of {name} are "
+                    f"{names[:9]}. Keep exactly two, or pass `(x, y)`."
+                )
+            split = {f"Column {c!r} of {name}": frame.get_column(c).to_native() for c in pair}
+            return split, dict.fromkeys(split, frame)
+        if not names:
+            raise ValueError(f"{name} has no columns but the labels. Pass at least one.")
+        if len(names) < len(frame.columns):
+            kept[name] = frame.drop(set(label_columns) & set(frame.columns)).to_native()
+    return kept, frames
+
+
+def _table(part: Any, name: str) -> Any:
+    """Return numbers, or else a vector of strings."""
+    try:
+        return real_array(part, name)
+    except TypeError:
+        labels = as_labels(on_host(part))
+        if labels.ndim != 1 or not any(isinstance(x, str | bytes) for x in labels):
+            raise
+        return labels
+
+
+def _whole(part: Any, name: str) -> Any:
+    if (wrapped := as_frame(part)) is not None or (wrapped := as_series(part)) is not None:
+        return wrapped
+    if hasattr(part, "tocsr"):
+        return part.tocsr()
+    return part if is_on_gpu(part) else as_labels(part)
+
+
+def _split(data: Any) -> dict[str, Any]:
+    """Name each sample in ``data``."""
+    if isinstance(data, list | tuple | ValuesView):
+        data = list(data)
+        first = data[0] if data else 0
+        if getattr(first, "ndim", 0) or (np.iterable(first) and not isinstance(first, str | bytes)):
+            return {f"`data[{i}]`": part for i, part in enumerate(data)}
+    elif as_frame(data) is None and getattr(data, "ndim", 1) > 1:
+        raise ValueError(
+            f"`data` is a bare array of shape {tuple(data.shape)}, which is ambiguous. Pass "
+            "`(x,)` to treat it as one sample, or `tuple(x)` to treat each row as a sample."
+        )
+    return {"`data`": data}
+
+
+def _aligned(arrays: dict[str, Any], axis: int) -> dict[str, Any]:
+    for name, array in arrays.items():
+        if array.ndim == 0:
+            raise ValueError(f"{name} is a single number. Pass an array of observations.")
+    if not arrays:
+        return arrays
+    ndim = max(array.ndim for array in arrays.values())
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"`axis` is {axis}, but `data` has only {ndim} dimension(s).")
+    if ndim == 1:
+        return arrays
+
+    spaces = {name: home_of([array]).xp for name, array in arrays.items()}
+    moved = {
+        name: spaces[name].moveaxis(array[(None,) * (ndim - array.ndim) + (...,)], axis, 0)
+        for name, array in arrays.items()
+    }
+    try:
+        columns = np.broadcast_shapes(*(array.shape[1:] for array in moved.values()))
+    except ValueError as error:
+        shapes = ", ".join(str(tuple(array.shape)) for array in arrays.values())
+        raise ValueError(
+            f"The samples in `data` have shapes {shapes}, which must broadcast apart from `axis`."
+        ) from error
+    return {
+        name: spaces[name].broadcast_to(array, (array.shape[0], *columns))
+        for name, array in moved.items()
+    }

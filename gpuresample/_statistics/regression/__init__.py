@@ -1,0 +1,1 @@
+"""Coefficients of linear and logistic regression."""

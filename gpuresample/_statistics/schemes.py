@@ -1,0 +1,325 @@
+"""The rules by which a sample is resampled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuresample._backend import Array, Backend, plain_option
+from gpuresample._draws.base import Draws
+from gpuresample._draws.blocks import Blocks
+from gpuresample._draws.grouping import Grouping
+from gpuresample._draws.multipliers import (
+    WILD_WEIGHTS,
+    DirichletWeights,
+    PoissonCounts,
+    WildWeights,
+)
+from gpuresample._draws.resampler import Resampler
+from gpuresample._draws.strata import WithinStrata
+from gpuresample._inputs.options import one_of, whole_number
+
+
+class Scheme:
+    """A rule for resampling; those in `gpuresample.schemes` replace independent rows."""
+
+    _defines_bca: ClassVar[bool] = True
+    #: Whether it keeps the rows, and changes a regression's residuals.
+    _keeps_rows: ClassVar[bool] = False
+    #: Its variance of a mean of n units is (n - 1) / (n + this) of the unbiased one.
+    _extra_units: ClassVar[int] = 0
+    _draws: ClassVar[type[Draws]] = Resampler
+
+    def _labels(self) -> dict[str, tuple[str, Any]]:
+        """Return the arguments, with their names, that give "clusters" and "strata"."""
+        return {}
+
+    def _require_length(self, n: int) -> None:
+        pass
+
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return self._draws(backend, n, key, stream)
+
+    def __repr__(self) -> str:
+        shown = (repr(x) if np.isscalar(x) or x is None else "..." for x in vars(self).values())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stratified(Scheme):
+    """Resample within each stratum, so that the strata keep their sizes.
+
+    Parameters
+    ----------
+    labels : one label per row, or the name of a frame's column
+    """
+
+    labels: Any
+
+    def _labels(self) -> dict[str, tuple[str, Any]]:
+        return {"strata": ("`labels`", self.labels)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clustered(Scheme):
+    """Resample whole clusters, such as all events of a user.
+
+    Parameters
+    ----------
+    groups : one label per row, or the name of a frame's column
+    strata : the same, optional
+        Clusters are then resampled within strata. No cluster may span two.
+    """
+
+    groups: Any
+    strata: Any = None
+
+    def _labels(self) -> dict[str, tuple[str, Any]]:
+        strata = {} if self.strata is None else {"strata": ("`strata`", self.strata)}
+        return {"clusters": ("`groups`", self.groups), **strata}
+
+
+class _Block(Scheme):
+    _defines_bca = False
+
+    @property
+    def _length(self) -> Any:
+        return next(iter(vars(self).values()))
+
+    def _require_length(self, n: int) -> None:
+        if self._length is None:
+            raise ValueError(
+                f"{self!r} needs a length here, where there are no data to choose one from. A "
+                "result's `block_length` is the one that `bootstrap` chose."
+            )
+        if self._length > n:
+            raise ValueError(f"{self!r} is longer than the series of {n} rows. Use shorter blocks.")
+
+
+@dataclass(frozen=True, repr=False)
+class MovingBlock(_Block):
+    """Join blocks of ``length`` consecutive rows (Künsch 1989). The ends are drawn less often.
+
+    With no length, one is chosen from the data, as for the other block schemes.
+    """
+
+    length: int | None = None
+
+    _wraps: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            object.__setattr__(self, "length", whole_number(self.length, "length", 1))
+
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return Blocks(backend, n, key, stream, self._length, self._wraps, is_random=False)
+
+
+class CircularBlock(MovingBlock):
+    """Join blocks of ``length`` consecutive rows, which go on from the last row to the first."""
+
+    _wraps = True
+
+
+@dataclass(frozen=True, repr=False)
+class StationaryBlock(_Block):
+    """Join circular blocks of geometric lengths (Politis and Romano 1994)."""
+
+    mean_length: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.mean_length is None:
+            return
+        object.__setattr__(self, "mean_length", plain_option(self.mean_length))
+        if not (isinstance(self.mean_length, Real) and float(self.mean_length) >= 1):
+            raise ValueError(f"`mean_length` must be at least 1, not {self.mean_length!r}.")
+
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return Blocks(backend, n, key, stream, float(self._length), wraps=True, is_random=True)
+
+
+class Bayesian(Scheme):
+    """Give the rows Dirichlet weights that sum to n (Rubin 1981). No row ever drops out."""
+
+    _defines_bca = False
+    _draws = DirichletWeights
+    _extra_units = 1
+
+
+class Poisson(Scheme):
+    """Count each row a Poisson(1) number of times. Sums then stream through a memory map."""
+
+    _defines_bca = False
+    _draws = PoissonCounts
+
+
+class Residual(Scheme):
+    """For `gpuresample.stats.ols`: keep X, and add resampled residuals to the fitted values."""
+
+    _defines_bca = False
+    _keeps_rows = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Wild(Scheme):
+    """For `gpuresample.stats.ols`: keep X, and multiply each residual by a random weight.
+
+    Parameters
+    ----------
+    groups : one label per row, or the name of a frame's column; optional
+        The rows of a cluster share their weight.
+    weights : {"rademacher", "webb"}, optional
+        Random signs, or Webb's (2023) six values. By default signs, except that the restricted
+        interval takes Webb's for five to nine clusters, whose patterns of signs are too few.
+    """
+
+    groups: Any = None
+    weights: str | None = None
+
+    _defines_bca = False
+    _keeps_rows = True
+
+    def __post_init__(self) -> None:
+        if self.weights is not None:
+            object.__setattr__(self, "weights", one_of(self.weights, "weights", WILD_WEIGHTS))
+
+    def __repr__(self) -> str:
+        weights = "" if self.weights is None else f", {self.weights!r}"
+        return f"Wild({None if self.groups is None else '...'}{weights})"
+
+    def _drawn(self, backend: Backend, n: int, key: np.uint64, stream: int) -> Draws:
+        return WildWeights(backend, n, key, stream, self.weights or "rademacher")
+
+    def _for_tests(self, n_units: int) -> "Wild":
+        """Four units or fewer keep their signs, which then show that no 95% interval exists."""
+        return replace(self, weights=self.weights or ("webb" if 5 <= n_units <= 9 else None))
+
+    def _labels(self) -> dict[str, tuple[str, Any]]:
+        return {} if self.groups is None else {"clusters": ("`groups`", self.groups)}
+
+
+INDEPENDENT_ROWS = Scheme()
+
+
+def with_block_length(scheme: Scheme, choose: Callable[[bool], int]) -> Scheme:
+    """Give a block scheme that has none the length ``choose(is_geometric)``."""
+    if isinstance(scheme, MovingBlock | StationaryBlock) and scheme._length is None:
+        return type(scheme)(choose(isinstance(scheme, StationaryBlock)))
+    return scheme
+
+
+def checked_scheme(scheme: Any) -> Scheme:
+    if scheme is None:
+        return INDEPENDENT_ROWS
+    if not isinstance(scheme, Scheme):
+        raise TypeError(
+            "`scheme` must be an object from `gr.schemes`, such as `gr.schemes.Poisson()` or "
+            f"`gr.schemes.Clustered(groups)`, not {scheme!r:.80}."
+        )
+    return scheme
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A scheme applied to ``n`` rows. It draws units: the clusters if there are any, else rows."""
+
+    scheme: Scheme
+    n: int
+    clusters: Grouping | None = None
+    #: Of the units.
+    strata: Grouping | None = None
+
+    @classmethod
+    def checked(cls, scheme: Scheme, n: int, codes: dict[str, np.ndarray]) -> "Plan":
+        """Build it from a code per row for each of the scheme's labels."""
+        scheme._require_length(n)
+        clusters = Grouping.by_first_row(codes["clusters"]) if "clusters" in codes else None
+        if clusters is not None and clusters.count < 2:
+            raise ValueError("`groups` names a single cluster; resampling needs two or more.")
+        if (of_units := codes.get("strata")) is None:
+            return cls(scheme, n, clusters)
+        if clusters is not None:
+            of_units = np.empty(clusters.count, np.int64)
+            of_units[clusters.codes] = codes["strata"]
+            if (of_units[clusters.codes] != codes["strata"]).any():
+                raise ValueError(
+                    "A cluster in `groups` spans two `strata`. If clusters are numbered afresh "
+                    "in each stratum, give them distinct labels."
+                )
+        strata = Grouping.by_first_row(of_units)
+        if strata.count == len(of_units):
+            raise ValueError(
+                "Each stratum has a single row or cluster, so every resample would be the data "
+                "themselves. Use coarser strata."
+            )
+        return cls(scheme, n, clusters, strata)
+
+    @property
+    def n_units(self) -> int:
+        return self.n if self.clusters is None else self.clusters.count
+
+    @property
+    def summary(self) -> str:
+        rule = self.scheme if not self.scheme._labels() else type(self.scheme).__name__
+        strata = "" if self.strata is None else f" in {self.strata.count} strata"
+        rule = "independent draws" if rule is INDEPENDENT_ROWS else rule
+        weights = getattr(self.scheme, "weights", None)
+        return f"{rule} of {self.n_units} units{strata}" + f" by {weights}" * bool(weights)
+
+    @property
+    def block_length(self) -> float | None:
+        return self.scheme._length if isinstance(self.scheme, _Block) else None
+
+    @property
+    def has_geometric_blocks(self) -> bool:
+        return isinstance(self.scheme, StationaryBlock)
+
+    @property
+    def has_jackknife(self) -> bool:
+        return self.scheme._defines_bca or self.block_length is not None
+
+    @property
+    def has_independent_rows(self) -> bool:
+        return self.clusters is self.strata is None and self.block_length is None
+
+    @property
+    def n_singletons(self) -> int:
+        """The number of units that are alone in their stratum."""
+        return 0 if self.strata is None else int(np.count_nonzero(self.strata.sizes == 1))
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """The independent units, or blocks, less one for each stratum."""
+        if self.block_length is not None:
+            # Overlapping blocks of one length are worth a third more than separate ones.
+            worth = 1 if self.has_geometric_blocks else 4 / 3
+            return max(worth * (self.n / self.block_length - 1), 1)
+        return self.n_units - (1 if self.strata is None else self.strata.count)
+
+    @property
+    def can_be_empty(self) -> bool:
+        return isinstance(self.scheme, Poisson)
+
+    @property
+    def size_varies(self) -> bool:
+        """Whether a resample's weights may sum to something other than ``n``."""
+        return self.can_be_empty or self.clusters is not None
+
+    @property
+    def is_exchangeable(self) -> bool:
+        """Whether it draws all units alike, as closed-form standard errors assume."""
+        return self.scheme._defines_bca and self.strata is None
+
+    def draws(self, backend: Backend, key: np.uint64, stream: int) -> Draws:
+        source = backend, self.n_units, key, stream
+        if self.strata is not None:
+            return WithinStrata(*source, self.strata)
+        return self.scheme._drawn(*source)
+
+    def per_row(self, backend: Backend, of_units: Array) -> Array:
+        """Spread (count, units) values to (count, rows)."""
+        if self.clusters is None:
+            return of_units
+        return backend.xp.take(of_units, self.clusters.codes_on(backend), axis=1)
