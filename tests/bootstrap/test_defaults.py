@@ -138,6 +138,13 @@ def test_a_quantile_gets_the_order_statistics_and_the_sign_test(device, n, q):
     assert_allclose(result.pvalue(null), stats.quantile_test(x, q=null, p=q).pvalue)
 
 
+@pytest.mark.parametrize("n", [200, 3000])
+@pytest.mark.parametrize("skew", [-1, 1])
+def test_a_null_beyond_all_replicates_of_many_rows_has_the_least_pvalue(n, skew):
+    result = gr.bootstrap(skew * np.linspace(0, 1, n) ** 3, "mean", n_resamples=99, rng=0)
+    assert result.pvalue(-2) == result.pvalue(2) == 0.02
+
+
 def test_pvalues_reach_their_floor_under_every_method():
     arms = np.arange(100.0, 110), np.arange(9.0)
     for method in (None, "BCa", "percentile", "expanded BCa"):

@@ -181,7 +181,8 @@ def _bca(
     """Adjust the levels by Efron and Tibshirani's (1993) eq. 14.10, where that is defined."""
     bias = ndtri(below)
     undefined = ~np.isfinite(bias + acceleration)
-    shifted = bias + ndtri(levels)
+    # Levels of exactly 0 and 1, as a p-value of many rows asks for, have no finite normal score.
+    shifted = bias + ndtri(np.clip(levels, 1e-300, 1 - 1e-16))
     # Past the pole the formula would turn round; its limit there is the extreme replicate.
     stretch = 1 / np.maximum(1 - acceleration * shifted, 1e-9)
     z = bias + shifted * stretch
