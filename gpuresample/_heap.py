@@ -31,12 +31,3 @@ def replace_farthest(
         slot = child
     distances[u64(slot)] = distance
     nearest[u64(slot)] = position
-
-
-def offer(query: Array, point: Array, position: int, distances: Array, nearest: Array) -> None:
-    distance = 0.0
-    for column in range(query.shape[0]):
-        gap = query[column] - point[column]
-        distance += gap * gap
-    if is_nearer(distance, position, distances[0], nearest[0]):
-        replace_farthest(distance, position, distances.shape[0], distances, nearest)

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuresample._backend import devices
 from gpuresample._backend.cuda import CudaBackend
+from gpuresample._backend.kernel import flattened
 
 from .optional import optional
 
@@ -93,7 +94,9 @@ class EmulatedBackend(CudaBackend):
         from .softgpu.device import mapping_host_memory  # its import needs g++
 
         self.counts[kernel.body.__name__] += 1
-        wrapped = [a if isinstance(a, np.generic) else self._as_cupy(a) for a in arguments]
+        wrapped = [
+            a if isinstance(a, np.generic) else self._as_cupy(a) for a in flattened(arguments)
+        ]
         with mapping_host_memory():
             super()._run(kernel, n_items, width, wrapped)
 

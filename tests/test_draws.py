@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 import gpuresample as gr
-from gpuresample._backend.kernel import Kernel
-from gpuresample._draws.philox import draw_tile, drawn_row, key_from, philox, rejection_limit
+from gpuresample._backend.kernel import Kernel, Team
+from gpuresample._draws.philox import DrawKey, draw_tile, drawn_row, key_from, philox
 
 from .helpers import on_host
 from .optional import given, st
@@ -17,7 +17,7 @@ KNOWN_ANSWERS = [
 ]
 
 
-def philox_in_place(item, lane, width, scratch, words, key):
+def philox_in_place(item, team: Team, words, key):
     a, b, c, d = philox(words[0], words[1], words[2], words[3], key)
     words[0] = a
     words[1] = b
@@ -25,11 +25,11 @@ def philox_in_place(item, lane, width, scratch, words, key):
     words[3] = d
 
 
-def first_rows(item, lane, width, scratch, key, n, limit, out):
-    draw_tile(lane, width, scratch, 64, 0, 64, item, 0, key, n, limit)
-    for block in range(lane, 64, width):
+def first_rows(item, team: Team, draw: DrawKey, out):
+    draw_tile(team, 64, 0, 64, item, draw)
+    for block in range(team.lane, 64, team.width):
         for word in range(4):
-            out[item, 4 * block + word] = drawn_row(scratch, 64, block, word)
+            out[item, 4 * block + word] = drawn_row(team, 64, block, word)
 
 
 PHILOX = Kernel(philox_in_place, solo=True)
@@ -94,7 +94,7 @@ def test_indices_and_weights_follow_the_rule(device, n, seed, sample, start):
 def test_rejection_removes_the_bias(backend):
     # Without it, rows divisible by 3 would take half of the draws below 3 * 2^30.
     n, key, out = 3 << 30, key_from(1), backend.empty((100, 256), "int64")
-    backend.launch(FIRST_ROWS, 100, key, n, rejection_limit(n), out, lanes=64)
+    backend.launch(FIRST_ROWS, 100, DrawKey.of(key, 0, n), out, lanes=64)
     rows = backend.to_host(out)
     assert rows[7].tolist() == [naive_row(int(key), 0, 7, p, n) for p in range(256)]
     assert stats.chisquare(np.bincount(rows.ravel() % 3)).pvalue > 0.001

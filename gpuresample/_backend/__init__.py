@@ -17,6 +17,7 @@ from .devices import (
     use_device,
     worker_device,
 )
+from .kernel import ceil_div
 from .tensors import from_tensors, library_of, takes_tensors, to_tensors
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Backend",
     "Rows",
     "available_devices",
+    "ceil_div",
     "choose_backend",
     "choose_callback_backend",
     "finishes_on_cpu",

@@ -42,13 +42,13 @@ class Tuning:
     #: Lanes in the narrowest and the widest team.
     min_width: int
     max_width: int
-    #: Philox blocks that a solo team draws before it uses them.
+    #: A tile: the blocks of four rows that a solo team draws before it reads any of them.
     solo_tile: int
-    #: So few such blocks that the loads of their rows overlap the next draws.
+    #: A smaller tile, so that memory loads overlap the next draws.
     short_tile: int
     #: Rows that a solo team sums; a multiple of four times either tile.
     solo_rows: int
-    #: Beyond this many cells, draws from a table are counted first, since counts fit the cache.
+    #: A table of more cells misses the cache, so draws are counted first and it is read in order.
     gathered_cells: float
     #: Teams, and solo teams, that keep the device busy.
     teams: int
@@ -113,6 +113,8 @@ class Backend(ABC):
     def _typed(self, argument: Any) -> Any:
         if isinstance(argument, np.generic):
             return argument
+        if isinstance(argument, tuple):
+            return type(argument)(*map(self._typed, argument))
         if isinstance(argument, int):
             return np.int64(argument)
         if isinstance(argument, float):
@@ -175,11 +177,13 @@ class Backend(ABC):
     def triangular_factor(self, matrix: Array) -> Array:
         """Return R of a QR factorisation. The array API would also form Q, at twice the cost."""
 
-    def batch_size(self, item_cost: float, item_bytes: float, *, large: bool = False) -> int:
-        """Return how many items of this cost and temporary memory make one batch."""
-        budget = self.tuning.batch_bytes if large else self.tuning.cache_bytes
-        by_cost = self.tuning.batch_cost / item_cost
-        return max(1, int(min(by_cost, self.affordable(budget) / item_bytes)))
+    def batch_size(self, *, cost: float = 0, n_bytes: float = 0, large: bool = False) -> int:
+        """Return how many items make one batch, given an item's cost, its temporaries or both."""
+        limits = [self.tuning.batch_cost / cost] if cost else []
+        if n_bytes:
+            budget = self.tuning.batch_bytes if large else self.tuning.cache_bytes
+            limits.append(self.affordable(budget) / n_bytes)
+        return max(1, int(min(limits)))
 
     def affordable(self, n_bytes: int) -> int:
         """Return how much of an optional amount of memory to use, leaving room for the rest."""

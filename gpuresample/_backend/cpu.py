@@ -65,15 +65,12 @@ class CpuBackend(Backend):
 
     def sort_rows(self, matrix: Array) -> tuple[Array, Array]:
         if matrix.shape[1] >= SHORTEST:
-            return radix_sort(self, matrix, with_order=True)
+            return radix_sort(self, matrix)
         order = np.argsort(matrix, axis=1)
         return order, self.take_cells(matrix, np.arange(len(matrix))[:, None], order)
 
     def sorted_rows(self, matrix: Array) -> Array:
-        # A small job would spend longer on loading the kernel.
-        if matrix.shape[1] < SHORTEST or matrix.size < 50 * SHORTEST:
-            return np.sort(matrix, axis=1)
-        return radix_sort(self, matrix, with_order=False)[1]
+        return np.sort(matrix, axis=1)
 
     def triangular_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")

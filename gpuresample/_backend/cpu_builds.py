@@ -19,9 +19,15 @@ os.register_at_fork(
 )
 
 
+def _type_of(argument: Any) -> tuple[Any, ...]:
+    if isinstance(argument, tuple):
+        return type(argument), argument._fields, *map(_type_of, argument)  # type: ignore[attr-defined]
+    return argument.dtype.str, argument.ndim, argument.ndim and argument.flags.writeable
+
+
 def compiled(kernel: Kernel, scratch: Any, arguments: Sequence[Any]) -> Callable[..., None]:
     """Return ``run(n_items, scratch, *arguments)`` for arguments of these types."""
-    signature = tuple((a.dtype.str, a.ndim, a.ndim and a.flags.writeable) for a in arguments)
+    signature = tuple(map(_type_of, arguments))
     if (key := (kernel, signature)) in _built:
         return _built[key]
     is_done, is_abandoned, errors = threading.Event(), threading.Event(), []

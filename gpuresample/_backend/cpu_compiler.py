@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -18,6 +18,7 @@ from numba.cpython.unsafe import numbers
 from .cpu_cache import keep_on_disk
 from .kernel import (
     Kernel,
+    Team,
     atomic_add,
     atomic_add_pair,
     atomic_max,
@@ -27,7 +28,6 @@ from .kernel import (
     port,
     prefetch,
     trailing_zeros,
-    with_globals,
 )
 
 # Kernels never allocate, so reference counts (_nrt) would only slow every helper call.
@@ -81,18 +81,25 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 
 def _run_items(n_items: int, scratch: Any, *arguments: Any) -> None:
     for item in range(n_items):
-        body(item, 0, 1, scratch, *arguments)  # type: ignore[name-defined]  # noqa: F821
+        body(item, Team(0, 1, scratch), *arguments)  # type: ignore[name-defined]  # noqa: F821
 
 
-def _inlined(function: Callable[..., Any]) -> Any:
+def _with_globals(function: Callable[..., Any], scope: Mapping[str, Any]) -> FunctionType:
+    """Copy a function so that it looks its names up in ``scope``."""
+    namespace = {"__name__": function.__module__, "__builtins__": __builtins__, **scope}
+    return FunctionType(function.__code__, namespace, closure=function.__closure__)
+
+
+def _inlined(function: Callable[..., Any], scope: dict[str, Any]) -> Any:
+    function = _with_globals(function, scope)
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
 _ported = {
-    barrier: _inlined(_nothing),
-    atomic_add: _inlined(_add),
+    barrier: _inlined(_nothing, {}),
+    atomic_add: _inlined(_add, {}),
     atomic_add_pair: _add_pair,
-    atomic_max: _inlined(_raise_to),
+    atomic_max: _inlined(_raise_to, {}),
     log: math.log,
     trailing_zeros: numbers.trailing_zeros,
     prefetch: _prefetch,
@@ -120,7 +127,7 @@ def build(
     is_abandoned: threading.Event,
 ) -> Callable[..., None]:
     """Compile a kernel for arguments like these, or load it from the disk."""
-    entry = with_globals(_run_items, {"body": port(kernel.body, _ported, _inlined)})
+    entry = _with_globals(_run_items, {"Team": Team, "body": port(kernel.body, _ported, _inlined)})
     # A name that covers all sources and types is never stale in the cache.
     identity = (signature, np.dtype(kernel.scratch_dtype).str, numba.config.BOUNDSCHECK)
     text = repr(identity) + _fingerprint(kernel.body)
@@ -135,7 +142,7 @@ def build(
 
 def _fingerprint(function: Callable[..., Any]) -> str:
     """Describe a function by the files and the constants that it and its helpers come from."""
-    files = {__file__}
+    files = {__file__, inspect.getfile(Team)}
     constants: dict[str, str] = {}
     pending, seen = [function], {function}
     while pending:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .base import Array, Backend, Tuning, is_out_of_memory
 from .cuda_compiler import SOLO_BLOCK, compiled
-from .kernel import MAX_WIDTH, Kernel
+from .kernel import MAX_WIDTH, Kernel, ceil_div, flattened
 
 _LONG = 1 << 16
 
@@ -116,8 +116,10 @@ class CudaBackend(Backend):
         return cupy.cuda.get_current_stream().record().synchronize
 
     def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None:
-        grid, block = (-(-n_items // SOLO_BLOCK), SOLO_BLOCK) if kernel.solo else (n_items, width)
-        compiled(kernel)((grid, 1, 1), (block, 1, 1), (np.int64(n_items), *arguments))
+        grid, block = (
+            (ceil_div(n_items, SOLO_BLOCK), SOLO_BLOCK) if kernel.solo else (n_items, width)
+        )
+        compiled(kernel)((grid, 1, 1), (block, 1, 1), (np.int64(n_items), *flattened(arguments)))
 
 
 def _uses_own_pool() -> bool:

@@ -1,5 +1,6 @@
 """Wrap a kernel for CuPy's JIT, which translates and compiles it at its first launch."""
 
+import inspect
 import linecache
 import threading
 import warnings
@@ -10,7 +11,19 @@ import cupy
 import numpy as np
 from cupyx import jit
 
-from .kernel import Kernel, atomic_add, atomic_max, barrier, i64, log, port, trailing_zeros, u64
+from .cuda_records import Expansion
+from .kernel import (
+    Kernel,
+    Team,
+    atomic_add,
+    atomic_max,
+    barrier,
+    i64,
+    log,
+    port,
+    trailing_zeros,
+    u64,
+)
 
 #: Solo teams in one thread block.
 SOLO_BLOCK = 128
@@ -44,24 +57,40 @@ def _trailing_zeros(word: Any) -> Any:
 
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
-    _as_helper, _as_entry = (jit.rawkernel(mode="numpy", device=flag) for flag in (True, False))
+    _jit_helper, _jit_entry = (jit.rawkernel(mode="numpy", device=flag) for flag in (True, False))
+
+
+def _defined(source: str, scope: dict[str, Any]) -> Any:
+    """Return the function that a text defines."""
+    # The JIT reads its input through `inspect`, which looks here.
+    filename = f"<gpuresample kernel {hash(source):x}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    defined: dict[str, Any] = {}
+    exec(compile(source, filename, "exec"), scope, defined)
+    return defined.popitem()[1]
+
+
+def _as_helper(function: Any, scope: dict[str, Any]) -> Any:
+    constants = inspect.getclosurevars(function).nonlocals
+    return _jit_helper(_defined(Expansion(function).source, {**scope, **constants}))
+
 
 _ported: dict[Any, Any] = {
     barrier: jit.syncthreads,
     atomic_add: jit.atomic_add,
     atomic_max: jit.atomic_max,
-    min: _as_helper(_smaller),
-    max: _as_helper(_larger),
+    min: _jit_helper(_smaller),
+    max: _jit_helper(_larger),
     log: cupy.log,
-    trailing_zeros: _as_helper(_trailing_zeros),
+    trailing_zeros: _jit_helper(_trailing_zeros),
 }
 _lock = threading.Lock()
 
 
 @cache
 def compiled(kernel: Kernel) -> Any:
-    """Return ``run(grid, block, (n_items, *arguments))``."""
-    n_arguments = kernel.body.__code__.co_argcount - 4
+    """Return ``run(grid, block, (n_items, *flattened(arguments)))``."""
+    n_arguments = len(Expansion(kernel.body).parameters) - len(Team._fields) - 1
     source = (_SOLO_ENTRY if kernel.solo else _TEAM_ENTRY).format(
         name=kernel.body.__name__.strip("_"),
         parameters=", ".join(f"argument{i}" for i in range(n_arguments)),
@@ -69,14 +98,8 @@ def compiled(kernel: Kernel) -> Any:
         size=kernel.scratch_size | 1 if kernel.solo else kernel.scratch_size,
         block=SOLO_BLOCK,
     )
-    # The JIT reads its input through `inspect`, which looks here.
-    filename = f"<gpuresample entry {hash(source):x}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-
     with _lock:
         body = port(kernel.body, _ported, _as_helper)
-    scope = {"jit": jit, "i64": i64, "dtype": kernel.scratch_dtype, "body": body}
-    defined: dict[str, Any] = {}
-    exec(compile(source, filename, "exec"), scope, defined)
-    (entry,) = defined.values()
-    return _as_entry(entry)
+    return _jit_entry(
+        _defined(source, {"jit": jit, "i64": i64, "dtype": kernel.scratch_dtype, "body": body})
+    )

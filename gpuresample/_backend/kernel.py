@@ -1,14 +1,15 @@
 """Kernels: plain Python functions that both Numba and CuPy's JIT can compile.
 
-A body is ``body(item, lane, width, scratch, *arguments)``. A team of ``width`` lanes handles one
-work item, looping ``range(lane, n, width)``. Any plain function that a body calls is compiled with
-it. docs/architecture.md lists the rules of the dialect.
+A kernel is ``body(item, team, *arguments)``, and runs once for each work item. Its arguments are
+arrays, numbers and records: named tuples of those. Any plain function that it calls is compiled
+with it. docs/architecture.md lists the rules of the dialect.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,15 +57,50 @@ def prefetch(array: Any, index: Any) -> None:
     """Start loading an element of a 1-D array. A GPU hides latency by itself, and ignores this."""
 
 
+def ceil_div(numerator: Any, denominator: Any) -> Any:
+    """Divide whole numbers and round up, inside a kernel or outside."""
+    return (numerator + denominator - 1) // denominator
+
+
+def tile_of(item: int, size: int, tile: int) -> tuple[int, int, int]:
+    """With rows of ``size`` cells cut into tiles, return an item's row, first cell and end."""
+    n_tiles = ceil_div(size, tile)
+    row = item // n_tiles
+    start = (item - row * n_tiles) * tile
+    return row, start, min(start + tile, size)
+
+
+class Team(NamedTuple):
+    """The lanes that share a work item. Each loops over ``range(team.lane, n, team.width)``."""
+
+    lane: int
+    width: int
+    #: Memory that only this team sees. It starts undefined.
+    scratch: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A body with the scratch that each of its teams needs."""
-
     body: Callable[..., None]
     scratch_size: int = 1
     scratch_dtype: type[np.generic] = np.float64
-    #: Teams of one lane on every device, for tiny or purely sequential items. No barriers.
+    #: Whether its teams have one lane on every device.
     solo: bool = False
+
+
+def team_kernel(scratch_size: int = 1, dtype: Any = np.float64) -> Callable[[Any], Kernel]:
+    """Make a kernel whose team is a thread block on a GPU, and one lane on a CPU."""
+    return partial(Kernel, scratch_size=scratch_size, scratch_dtype=dtype)
+
+
+def solo_kernel(scratch_size: int = 1, dtype: Any = np.float64) -> Callable[[Any], Kernel]:
+    """Make a kernel with one lane for each item, for tiny or purely sequential items."""
+    return partial(Kernel, scratch_size=scratch_size, scratch_dtype=dtype, solo=True)
+
+
+def flattened(arguments: Iterable[Any]) -> list[Any]:
+    """List a launch's arguments with each record's fields in its place."""
+    return [part for one in arguments for part in (one if isinstance(one, tuple) else (one,))]
 
 
 def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
@@ -76,11 +112,12 @@ def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
 def port(
     function: Callable[..., Any],
     ported: dict[Any, Any],
-    compiler: Callable[[FunctionType], Any],
+    compiler: Callable[[Any, dict[str, Any]], Any],
 ) -> Any:
     """Wrap a function and all its helpers for one target.
 
     ``ported`` starts with the target's primitives, and gains each helper so that it is built once.
+    ``compiler`` gets a function, and the ported values of the names in it.
     """
     if function not in ported:
         scope = {
@@ -88,11 +125,5 @@ def port(
             for name, value in globals_of(function).items()
         }
         scope |= {own.__name__: ported[own] for own in (min, max) if own in ported}
-        ported[function] = compiler(with_globals(function, scope))
+        ported[function] = compiler(function, scope)
     return ported[function]
-
-
-def with_globals(function: Callable[..., Any], scope: Mapping[str, Any]) -> FunctionType:
-    """Copy a function so that it looks its names up in ``scope``."""
-    namespace = {"__name__": function.__module__, "__builtins__": __builtins__, **scope}
-    return FunctionType(function.__code__, namespace, closure=function.__closure__)

@@ -1,11 +1,11 @@
-"""The CPU's sort of float64 rows. NumPy's is up to six times slower, and CuPy has its own."""
+"""The CPU's argsort of float64 rows. NumPy's is up to four times slower, and CuPy has its own."""
 
 from typing import Any
 
 import numpy as np
 
 from .base import Array, Backend
-from .kernel import Kernel, i64, trailing_zeros, u64
+from .kernel import Team, i64, team_kernel, trailing_zeros, u64
 
 _DIGIT = 11
 _BUCKETS = 1 << _DIGIT
@@ -35,8 +35,7 @@ def _distribute(keys: Array, orders: Array, side: int, low: int, top: int, count
             slot = u64(counts[digit])
             counts[digit] += 1
             target[slot] = source[place]
-            if len(old):
-                new[slot] = old[place]
+            new[slot] = old[place]
         side = 1 - side
     return side
 
@@ -47,25 +46,24 @@ def _insert(keys: Array, order: Array) -> bool:
     for place in range(1, len(keys)):
         while place > 0 and keys[u64(place - 1)] > keys[u64(place)]:
             keys[place - 1], keys[place] = keys[place], keys[place - 1]
-            if len(order):
-                order[place - 1], order[place] = order[place], order[place - 1]
+            order[place - 1], order[place] = order[place], order[place - 1]
             place, budget = place - 1, budget - 1
         if budget < 0:
             return False
     return True
 
 
+@team_kernel(_BUCKETS, np.int64)
 def _sort_row(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     bits: Array,
     keys: Array,
     orders: Array,
     ordered: Array,
     order: Array,
 ) -> None:
+    """Sort one row of floats, given as their bits."""
     row, first = bits[item], keys[0]
     anywhere, everywhere = u64(0), ~u64(0)
     for place in range(len(row)):
@@ -82,9 +80,9 @@ def _sort_row(
         while not varying >> u64(top):
             top -= 1
         low = trailing_zeros(i64(varying))
-        side = _distribute(keys, orders, 0, max(low, top + 1 - _LEADING_BITS), top, scratch)
+        side = _distribute(keys, orders, 0, max(low, top + 1 - _LEADING_BITS), top, team.scratch)
         if top - low >= _LEADING_BITS and not _insert(keys[side], orders[side]):
-            side = _distribute(keys, orders, side, low, top, scratch)
+            side = _distribute(keys, orders, side, low, top, team.scratch)
     done, values = keys[side], ordered[item]
     for place in range(len(row)):
         values[place] = done[place] - _SIGN if done[place] >= _SIGN else u64(0) - done[place]
@@ -92,15 +90,12 @@ def _sort_row(
         order[item, place] = orders[side, place]
 
 
-_SORT_ROW = Kernel(_sort_row, _BUCKETS, np.int64)
-
-
-def radix_sort(backend: Backend, matrix: np.ndarray, *, with_order: bool) -> tuple[Any, Any]:
-    """Return each row's order, which is empty unless it is asked for, and its sorted values."""
+def radix_sort(backend: Backend, matrix: np.ndarray) -> tuple[Any, Any]:
+    """Return each row's order, and its sorted values."""
     count, n = matrix.shape
     bits = np.ascontiguousarray(matrix).view(np.uint64)
-    keys, orders = np.empty((2, n), np.uint64), np.empty((2, n * with_order), np.uint32)
-    ordered, order = np.empty_like(bits), np.empty((count, n * with_order), np.int64)
+    keys, orders = np.empty((2, n), np.uint64), np.empty((2, n), np.uint32)
+    ordered, order = np.empty_like(bits), np.empty((count, n), np.int64)
     bits.flags.writeable = False  # so that all input compiles alike
-    backend.launch(_SORT_ROW, count, bits, keys, orders, ordered, order)
+    backend.launch(_sort_row, count, bits, keys, orders, ordered, order)
     return order, ordered.view(np.float64)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array
+from gpuresample._backend import Array, ceil_div
 from gpuresample._inputs.arrays import real_array
 from gpuresample._statistics.sample import Sample
 
@@ -20,7 +20,7 @@ def fingerprint(samples: list[Sample]) -> str:
     """Return a digest of evenly spaced rows, the same for any dtype and device."""
     digest = hashlib.sha256()
     for sample in samples:
-        step = -(-sample.size // _CELLS)
+        step = ceil_div(sample.size, _CELLS)
         digest.update(
             np.append(sample.n, sample.numbers(np.arange(0, sample.n, step)) + 0.0).tobytes()
         )

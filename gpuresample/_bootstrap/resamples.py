@@ -140,5 +140,5 @@ def _resamples(
                 rows = clusters.rows_of(backend.to_host(draws.indices(numbers)).ravel())
                 out[start:stop, :] = backend.from_host(rows.reshape(-1, n))
 
-        runner.run(store, n_resamples, backend.batch_size(n, 8 * n), label="resamples")
+        runner.run(store, n_resamples, backend.batch_size(cost=n, n_bytes=8 * n), label="resamples")
         return out

@@ -5,26 +5,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuresample._backend import Array, Backend
-from gpuresample._backend.kernel import Kernel, atomic_add, u64
+from gpuresample._backend import Array, Backend, ceil_div
+from gpuresample._backend.kernel import Kernel, Team, atomic_add, i64, team_kernel, tile_of, u64
+
+from .philox import DrawKey
 
 #: Positions that one work item handles.
 SPAN = 1024
 
 
-def _count_indices(
-    item: int, lane: int, width: int, scratch: Array, indices: Array, counts: Array
-) -> None:
-    n_spans = (indices.shape[1] + SPAN - 1) // SPAN
-    place = item // n_spans
-    start = (item - place * n_spans) * SPAN
+@team_kernel()
+def _count_indices(item: int, team: Team, indices: Array, counts: Array) -> None:
+    """Add one tile of one replicate's listed units to its count of each."""
+    place, start, stop = tile_of(item, i64(indices.shape[1]), SPAN)
     drawn = indices[place]
     row = counts[place]
-    for position in range(start + lane, min(start + SPAN, drawn.shape[0]), width):
+    for position in range(start + team.lane, stop, team.width):
         atomic_add(row, u64(drawn[u64(position)]), 1.0)
-
-
-_COUNT_INDICES = Kernel(_count_indices)
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Draws:
     def weights(self, replicates: Array) -> Array:
         """Return each unit's weight, as (len(replicates), n) floats."""
         counts = self.backend.zeros((replicates.shape[0], self.n))
-        self._launch(_COUNT_INDICES, replicates, self.n, self.indices(replicates), counts)
+        self._launch(_count_indices, replicates, self.n, self.indices(replicates), counts)
         return counts
 
     def gather(self, values: Array, replicates: Array) -> Array:
@@ -55,10 +52,14 @@ class Draws:
         flat = xp.take(values, xp.reshape(self.indices(replicates), (-1,)), axis=-1)
         return xp.reshape(flat, (*values.shape[:-1], replicates.shape[0], self.n))
 
+    def draw_key(self, n: int) -> DrawKey:
+        """Return what a kernel needs to draw numbers below ``n`` from this stream."""
+        return DrawKey.of(self.key, self.stream, n)
+
     def other_key(self, purpose: int) -> np.uint64:
         """Return a key for draws that are independent of these."""
         return np.uint64((int(self.key) + purpose * 0x9E3779B97F4A7C15) % 2**64)
 
     def _launch(self, kernel: Kernel, replicates: Array, size: int, *arguments: Any) -> None:
-        n_items = replicates.shape[0] * -(-size // SPAN)
-        self.backend.launch(kernel, n_items, *arguments, lanes=-(-size // 4))
+        n_items = replicates.shape[0] * ceil_div(size, SPAN)
+        self.backend.launch(kernel, n_items, *arguments, lanes=ceil_div(size, 4))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, i64, u64
+from gpuresample._backend.kernel import Team, i64, solo_kernel, team_kernel, u64
 
 from .base import Draws
 from .multipliers import log_uniforms
@@ -14,13 +14,13 @@ _LENGTHS = 1
 
 
 def _run_length(lengths: Array, block: int, room: int) -> int:
-    """The last block fills what is left, which it fails to do by itself once in 10^15 times."""
+    """Return a block's rows. The last one fills the resample, if the others fell short of it."""
     return room if block == lengths.shape[0] - 1 else min(i64(lengths[u64(block)]), room)
 
 
-def _write_runs(
-    item: int, lane: int, width: int, scratch: Array, starts: Array, lengths: Array, indices: Array
-) -> None:
+@team_kernel()
+def _write_runs(item: int, team: Team, starts: Array, lengths: Array, indices: Array) -> None:
+    """Write one replicate's rows, block after block. A block may wrap round to row 0."""
     row = indices[item]
     n = i64(row.shape[0])
     done = 0
@@ -28,7 +28,7 @@ def _write_runs(
     while done < n:
         length = _run_length(lengths[item], block, n - done)
         start = starts[item, block]
-        for step in range(lane, length, width):
+        for step in range(team.lane, length, team.width):
             row[u64(done + step)] = start + step - (n if start + step >= n else 0)
         done += length
         block += 1
@@ -39,16 +39,16 @@ def _span_sum(running: Array, start: int, stop: int) -> float:
     return coarse + (running[u64(stop), 1] - running[u64(start), 1])
 
 
+@solo_kernel()
 def _sum_runs(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     starts: Array,
     lengths: Array,
     running_sums: Array,
     totals: Array,
 ) -> None:
+    """Sum one term over one replicate's blocks, as differences of its running sums."""
     term = item // totals.shape[1]
     place = item - term * totals.shape[1]
     running = running_sums[term]
@@ -65,10 +65,6 @@ def _sum_runs(
         done += length
         block += 1
     totals[term, place] = total
-
-
-_WRITE_RUNS = Kernel(_write_runs)
-_SUM_RUNS = Kernel(_sum_runs, solo=True)
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,7 @@ class Blocks(Draws):
     def indices(self, replicates: Array) -> Array:
         out = self.backend.empty((replicates.shape[0], self.n), "int64")
         runs = self._runs(replicates)
-        self.backend.launch(_WRITE_RUNS, out.shape[0], *runs, out, lanes=int(self.length))
+        self.backend.launch(_write_runs, out.shape[0], *runs, out, lanes=int(self.length))
         return out
 
     def running_sums(self, table: Array) -> Array:
@@ -114,5 +110,5 @@ class Blocks(Draws):
     def totals(self, running_sums: Array, replicates: Array) -> Array:
         """Return (terms, replicates) sums over the drawn rows, at a cost per block."""
         totals = self.backend.empty((running_sums.shape[0], replicates.shape[0]))
-        self.backend.launch(_SUM_RUNS, totals.size, *self._runs(replicates), running_sums, totals)
+        self.backend.launch(_sum_runs, totals.size, *self._runs(replicates), running_sums, totals)
         return totals

@@ -7,14 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpuresample._backend import Array, Backend
-from gpuresample._backend.kernel import Kernel, u64
+from gpuresample._backend.kernel import Team, solo_kernel, u64
 from gpuresample._backend.lazy import cached_property
 
 
-def _add_to_groups(
-    item: int, lane: int, width: int, scratch: Array, codes: Array, terms: Array, sums: Array
-) -> None:
-    """Each slice of the rows has sums of its own, since atomics would add in any order."""
+@solo_kernel()
+def _add_to_groups(item: int, team: Team, codes: Array, terms: Array, sums: Array) -> None:
+    """Add one column of one slice of the rows to that slice's own sums by group.
+
+    Atomic additions to shared sums would come in any order, and so round differently each time.
+    """
     part = item // terms.shape[1]
     column = item - part * terms.shape[1]
     own = sums[part]
@@ -22,7 +24,6 @@ def _add_to_groups(
         own[u64(codes[u64(row)]), u64(column)] += terms[u64(row), u64(column)]
 
 
-_ADD_TO_GROUPS = Kernel(_add_to_groups, solo=True)
 # Apart from the groupings, which are pickled for a cluster's workers.
 _on_devices: "WeakKeyDictionary[Grouping, dict[Backend, Array]]" = WeakKeyDictionary()
 
@@ -72,11 +73,11 @@ class Grouping:
 
     def sums(self, backend: Backend, n_terms: int, terms: Callable[[int, int], Array]) -> Array:
         """Return (groups, terms) sums of ``terms(start, stop)``, which gives a block of rows."""
-        n, step = len(self.codes), backend.batch_size(n_terms, 16 * n_terms)
+        n, step = len(self.codes), backend.batch_size(cost=n_terms, n_bytes=16 * n_terms)
         n_slices = max(1, min(min(n, step) // self.count, backend.tuning.solo_teams // n_terms))
         sums = backend.zeros((n_slices, self.count, n_terms))
         for start in range(0, n, step):
             stop = min(start + step, n)
             codes = self.codes_on(backend)[start:stop]
-            backend.launch(_ADD_TO_GROUPS, n_slices * n_terms, codes, terms(start, stop), sums)
+            backend.launch(_add_to_groups, n_slices * n_terms, codes, terms(start, stop), sums)
         return sums[0, ...] if n_slices == 1 else backend.xp.sum(sums, axis=0)

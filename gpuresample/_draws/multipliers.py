@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._backend import Array, ceil_div
+from gpuresample._backend.kernel import Team, f64, i64, team_kernel, tile_of, u64
 
 from .base import SPAN, Draws
-from .philox import draw_tile
+from .philox import DrawKey, draw_tile
 from .resampler import TILE, Resampler
 
 WILD_WEIGHTS = {
@@ -32,41 +31,31 @@ def log_uniforms(draws: Draws, replicates: Array) -> Array:
     return backend.xp.log(values)
 
 
+@team_kernel(SPAN, np.uint64)
 def _write_poisson(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     replicates: Array,
     first_block: int,
-    stream: int,
-    key: Any,
+    words: DrawKey,
     steps: Array,
     counts: Array,
 ) -> None:
-    n_tiles = (counts.shape[1] + TILE - 1) // TILE
-    place = item // n_tiles
-    start = (item - place * n_tiles) * TILE
-    n_blocks = min(TILE, counts.shape[1] - start)
-    number = replicates[place]
-    # Draws below 1 are the random words themselves.
-    draw_tile(
-        lane, width, scratch, TILE, first_block + start, n_blocks, number, stream, key, 1, u64(0)
-    )
+    """Turn a tile of random words into Poisson counts: the number of ``steps`` that each passes."""
+    place, start, stop = tile_of(item, i64(counts.shape[1]), TILE)
+    n_blocks = stop - start
+    draw_tile(team, TILE, first_block + start, n_blocks, replicates[place], words)
     row = counts[place]
     for word in range(4):
-        for block in range(lane, n_blocks, width):
-            drawn = i64(scratch[u64(block + word * TILE)])
+        for block in range(team.lane, n_blocks, team.width):
+            drawn = i64(team.scratch[u64(block + word * TILE)])
             count = 0
             for step in range(12):
                 count += i64(drawn >= steps[step])
-            scratch[u64(block + word * TILE)] = u64(count)
-    for block in range(lane, n_blocks, width):
+            team.scratch[u64(block + word * TILE)] = u64(count)
+    for block in range(team.lane, n_blocks, team.width):
         for word in range(4):
-            row[u64(start + block), word] = f64(i64(scratch[u64(block + word * TILE)]))
-
-
-_WRITE_POISSON = Kernel(_write_poisson, SPAN, np.uint64)
+            row[u64(start + block), word] = f64(i64(team.scratch[u64(block + word * TILE)]))
 
 
 class PoissonCounts(Draws):
@@ -76,9 +65,9 @@ class PoissonCounts(Draws):
 
     def weights(self, replicates: Array, start: int = 0, stop: int | None = None) -> Array:
         backend, size = self.backend, (self.n if stop is None else stop) - (start & ~3)
-        counts = backend.empty((replicates.shape[0], -(-size // 4), 4))
-        arguments = start >> 2, self.stream, self.key, backend.from_host(_POISSON_STEPS), counts
-        self._launch(_WRITE_POISSON, replicates, size, replicates, *arguments)
+        counts = backend.empty((replicates.shape[0], ceil_div(size, 4), 4))
+        arguments = start >> 2, self.draw_key(1), backend.from_host(_POISSON_STEPS), counts
+        self._launch(_write_poisson, replicates, size, replicates, *arguments)
         return backend.xp.reshape(counts, (replicates.shape[0], -1))[:, start & 3 : size]
 
 

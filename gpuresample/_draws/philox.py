@@ -4,12 +4,12 @@ Position p of a replicate is word p % 4 of the block with the counter
 (p // 4, replicate, stream, attempt). Changing any of this changes every seeded result.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array, plain_option
-from gpuresample._backend.kernel import i64, u64
+from gpuresample._backend import plain_option
+from gpuresample._backend.kernel import Team, i64, u64
 
 #: Rows and replicate numbers each fill one 32-bit word.
 MAX_COUNT = 2**32 - 1
@@ -48,64 +48,67 @@ def philox(c0: Any, c1: Any, c2: Any, c3: Any, key: Any) -> tuple[Any, Any, Any,
     return c0 & LOW_WORD, c1 & LOW_WORD, c2 & LOW_WORD, c3 & LOW_WORD
 
 
-def rejection_limit(n: int) -> np.uint64:
-    """Return Lemire's (2019) bound: ``word * n`` is redrawn if its low word is below it."""
-    return np.uint64(2**32 % n)
+class DrawKey(NamedTuple):
+    """All that decides a draw, apart from its replicate and its position."""
+
+    key: Any
+    stream: int
+    #: Draws lie in ``0 .. n - 1``.
+    n: int
+    #: Lemire's (2019) bound: ``word * n`` is drawn again if its low 32 bits are below it.
+    limit: Any
+
+    @classmethod
+    def of(cls, key: np.uint64, stream: int, n: int) -> "DrawKey":
+        return cls(key, stream, n, np.uint64(2**32 % n))
 
 
-def redraw(block: int, word: int, replicate: int, stream: int, key: Any, n: int, limit: Any) -> Any:
+def redraw(block: int, word: int, replicate: int, draw: DrawKey, n: int, limit: Any) -> Any:
     """Return the first accepted ``word * n`` after a position's first attempt was rejected."""
     attempt = u64(0)
     product = u64(0)
     while (product & LOW_WORD) < limit:
         attempt += u64(1)
-        w0, w1, w2, w3 = philox(u64(block), u64(replicate), u64(stream), attempt, key)
+        w0, w1, w2, w3 = philox(u64(block), u64(replicate), u64(draw.stream), attempt, draw.key)
         product = (w0 if word == 0 else w1 if word == 1 else w2 if word == 2 else w3) * u64(n)
     return product
 
 
 def draw_tile(
-    lane: int,
-    width: int,
-    scratch: Array,
-    tile: int,
-    first_block: int,
-    n_blocks: int,
-    replicate: int,
-    stream: int,
-    key: Any,
-    n: int,
-    limit: Any,
+    team: Team, tile: int, first_block: int, n_blocks: int, replicate: int, draw: DrawKey
 ) -> None:
-    """Draw up to ``tile`` blocks of four rows below ``n`` into uint64 scratch, for `drawn_row`.
+    """Draw up to ``tile`` blocks of four rows into the team's uint64 scratch, for `drawn_row`.
 
     Each lane draws blocks ``range(lane, n_blocks, width)`` and may read those without a barrier.
+    With ``draw.n`` of 1, the scratch gets raw 32-bit random words.
     """
-    rows = u64(n) & LOW_WORD
+    rows = u64(draw.n) & LOW_WORD
     lowest = LOW_WORD
     # No branch in this loop, so that a CPU runs it on vectors.
-    for block in range(lane, n_blocks, width):
-        w0, w1, w2, w3 = philox(u64(first_block + block), u64(replicate), u64(stream), u64(0), key)
+    for block in range(team.lane, n_blocks, team.width):
+        w0, w1, w2, w3 = philox(
+            u64(first_block + block), u64(replicate), u64(draw.stream), u64(0), draw.key
+        )
         w0 *= rows
         w1 *= rows
         w2 *= rows
         w3 *= rows
-        scratch[u64(block)] = w0
-        scratch[u64(block + tile)] = w1
-        scratch[u64(block + 2 * tile)] = w2
-        scratch[u64(block + 3 * tile)] = w3
+        team.scratch[u64(block)] = w0
+        team.scratch[u64(block + tile)] = w1
+        team.scratch[u64(block + 2 * tile)] = w2
+        team.scratch[u64(block + 3 * tile)] = w3
         lowest = min(lowest, min(w0 & LOW_WORD, w1 & LOW_WORD))
         lowest = min(lowest, min(w2 & LOW_WORD, w3 & LOW_WORD))
-    if lowest < limit:
+    if lowest < draw.limit:
         for word in range(4):
-            for block in range(lane, n_blocks, width):
-                slot = u64(block + word * tile)
-                if (scratch[slot] & LOW_WORD) < limit:
-                    scratch[slot] = redraw(
-                        first_block + block, word, replicate, stream, key, n, limit
+            for block in range(team.lane, n_blocks, team.width):
+                cell = u64(block + word * tile)
+                if (team.scratch[cell] & LOW_WORD) < draw.limit:
+                    team.scratch[cell] = redraw(
+                        first_block + block, word, replicate, draw, draw.n, draw.limit
                     )
 
 
-def drawn_row(scratch: Array, tile: int, block: int, word: int) -> Any:
+def drawn_row(team: Team, tile: int, block: int, word: int) -> Any:
     """Return the row that `draw_tile` drew for position ``4 * block + word`` of its tile."""
-    return i64(scratch[u64(block + word * tile)] >> WORD_BITS)
+    return i64(team.scratch[u64(block + word * tile)] >> WORD_BITS)

@@ -9,6 +9,7 @@ import numpy as np
 from gpuresample._backend import (
     Array,
     Backend,
+    ceil_div,
     from_tensors,
     home_of,
     host,
@@ -105,7 +106,7 @@ def require_finite(array: Array, name: str, runner: Runner) -> None:
         runner.run(
             lambda start, stop: sums.append(xp.sum(array[start:stop, ...])),
             array.shape[0],
-            backend.batch_size(4 * row_cells, 1e-9),
+            backend.batch_size(cost=4 * row_cells),
         )
     if not np.isfinite(backend.to_host(xp.stack(sums))).all():
         finite_range(array, name, backend)
@@ -113,7 +114,7 @@ def require_finite(array: Array, name: str, runner: Runner) -> None:
 
 def require_squarable(array: Array, name: str, backend: Backend) -> None:
     """Refuse a matrix whose squared errors would all be zero, going by some of its rows."""
-    largest = np.abs(backend.to_host(array[:: -(-array.shape[0] // TYPICAL_ROWS), :])).max()
+    largest = np.abs(backend.to_host(array[:: ceil_div(array.shape[0], TYPICAL_ROWS), :])).max()
     if 0 < largest < 1e-140:
         raise ValueError(f"{name} is so small that its squares vanish. Rescale it.")
 
@@ -154,6 +155,6 @@ def quantile_levels(q: Any) -> np.ndarray:
 
 def typical_values(array: Array, backend: Backend) -> Array:
     """Return a value near each column's median, as one row: a centre that outliers do not move."""
-    spaced = array[:: -(-array.shape[0] // TYPICAL_ROWS), :]
+    spaced = array[:: ceil_div(array.shape[0], TYPICAL_ROWS), :]
     middle = spaced.shape[0] // 2
     return backend.xp.sort(spaced, axis=0, stable=False)[middle : middle + 1, :]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from gpuresample._backend import Backend, Rows, is_out_of_memory
+from gpuresample._backend import Backend, Rows, ceil_div, is_out_of_memory
 from gpuresample._runtime import Runner
 
 # Partial results of one pass. Their number fixes the order of a sum, so it is not the threads'.
@@ -19,7 +19,7 @@ _THREADED_BLOCKS = 4
 def block_rows(backend: Backend, cells_per_row: int) -> int:
     """Return the rows of a block, which may use a few float64 arrays of so many cells a row."""
     fitting = backend.affordable(8 * backend.tuning.cache_bytes) // (32 * cells_per_row)
-    return max(_MIN_ROWS, min(backend.batch_size(1, 4 * cells_per_row), fitting))
+    return max(_MIN_ROWS, min(backend.batch_size(cost=1, n_bytes=4 * cells_per_row), fitting))
 
 
 def _shrinking(compute: Callable[[Rows], Any], merge: Callable[[Any, Any], Any], rows: Rows) -> Any:
@@ -64,7 +64,7 @@ def reduce_blocks(
     parts = []
     for number, rows in enumerate(row_sets):
         blocks = split(rows, step)
-        size = -(-len(blocks) // -(-_PARTS // len(row_sets)))
+        size = ceil_div(len(blocks), ceil_div(_PARTS, len(row_sets)))
         parts += [(number, blocks[first : first + size]) for first in range(0, len(blocks), size)]
     is_small = sum(map(len, row_sets)) < _THREADED_BLOCKS * step
     values = runner.map(

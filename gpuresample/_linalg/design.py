@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows
+from gpuresample._backend import Array, Rows, ceil_div
 from gpuresample._inputs.arrays import TYPICAL_ROWS
 
 from .blocks import add_lists, block_rows, for_blocks, reduce_blocks
@@ -40,7 +40,7 @@ class Design:
         self.shift = np.zeros(self.width)
         if intercept:
             n_typical = TYPICAL_ROWS if self.width < len(rows) else _TYPICAL_WIDE_ROWS
-            spaced = np.asarray(rows[:: -(-len(rows) // n_typical)])
+            spaced = np.asarray(rows[:: ceil_div(len(rows), n_typical)])
             columns = [features(spaced)]
             columns += [] if targets is None else [self.backend.take_rows(targets, spaced)]
             ordered = np.sort(np.hstack(list(map(self.backend.to_host, columns))), axis=0)

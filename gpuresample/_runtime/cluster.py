@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import uuid4
 
+from gpuresample._backend import ceil_div
+
 from .progress import Progress
 
 # Tasks per thread: enough to even out unequal workers, and to lose little when one dies.
@@ -86,7 +88,7 @@ class ClusterWorkers:
         self, function: Callable[..., Any], items: range, batch: int, progress: Progress
     ) -> Iterator[tuple[range, Any]]:
         """Yield parts of the items in order, each with ``function(built, start, stop)``."""
-        step = max(1, min(-(-len(items) // self._n_tasks), _MAX_BATCHES * batch))
+        step = max(1, min(ceil_div(len(items), self._n_tasks), _MAX_BATCHES * batch))
         parts = [items[first : first + step] for first in range(0, len(items), step)]
         values: Any = self.map(function, ((part.start, part.stop) for part in parts))
         with closing(progress), closing(values):

@@ -9,7 +9,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gpuresample._backend import Backend, is_out_of_memory
+from gpuresample._backend import Backend, ceil_div, is_out_of_memory
 from gpuresample._backend.interrupts import CancelledError, current_run
 
 from .progress import Progress
@@ -52,10 +52,10 @@ class Runner:
         """
         threads = 1
         if n_items > batch and self.backend.threaded and not (serial and self.n_jobs is None):
-            n_batches = -(-n_items // batch)
+            n_batches = ceil_div(n_items, batch)
             threads = min(self.threads, n_batches)
             # Equal shares, so that no thread is left alone with a last large batch.
-            batch = -(-n_items // (threads * -(-n_batches // threads)))
+            batch = ceil_div(n_items, threads * ceil_div(n_batches, threads))
         batches = _Batches(n_items, batch)
         progress = Progress(n_items, label or "", self.progress if label else False)
         limited = self.backend.threaded and (threads > 1 or self.n_jobs == 1)

@@ -1,27 +1,32 @@
 """AUC and average precision, by one scan over scores that are sorted once."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuresample._backend import Array, Backend
-from gpuresample._backend.kernel import Kernel, u64
+from gpuresample._backend.kernel import Team, solo_kernel, u64
 
 _HITS, _MISSES, _AREA = range(3)
 
 
+class _SortedScores(NamedTuple):
+    """The rows, from the highest score down."""
+
+    #: Each row's place among the weights.
+    units: Array
+    is_positive: Array
+    #: Whether the next score differs. Tied rows make one step of the curve.
+    ends_step: Array
+    #: Where each slice starts, and the last one ends.
+    bounds: Array
+
+
+@solo_kernel()
 def _scan_scores(
-    item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    weights: Array,
-    units: Array,
-    is_positive: Array,
-    ends_step: Array,
-    is_auc: int,
-    bounds: Array,
-    sums: Array,
+    item: int, team: Team, weights: Array, scores: _SortedScores, is_auc: int, sums: Array
 ) -> None:
-    """Go down one slice of the scores from the counts in ``sums``. Ties make one step."""
+    """Add up the area under one slice of one curve, starting from the counts in ``sums``."""
     part = item // weights.shape[0]
     replicate = item - part * weights.shape[0]
     own = weights[replicate]
@@ -30,13 +35,13 @@ def _scan_scores(
     earlier_hits = hits
     earlier_misses = misses
     area = 0.0
-    for position in range(bounds[part], bounds[part + 1]):
+    for position in range(scores.bounds[part], scores.bounds[part + 1]):
         place = u64(position)
-        weight = own[u64(units[place])]
-        hit = weight * is_positive[place]
+        weight = own[u64(scores.units[place])]
+        hit = weight * scores.is_positive[place]
         hits += hit
         misses += weight - hit
-        if ends_step[place]:
+        if scores.ends_step[place]:
             if is_auc > 0:
                 area += (misses - earlier_misses) * (hits + earlier_hits)
             else:
@@ -46,9 +51,6 @@ def _scan_scores(
     sums[_HITS, part, replicate] = hits
     sums[_MISSES, part, replicate] = misses
     sums[_AREA, part, replicate] = area
-
-
-_SCAN_SCORES = Kernel(_scan_scores, solo=True)
 
 
 class Ranking:
@@ -79,16 +81,16 @@ class Ranking:
             bounds[1:] = xp.take(ends, xp.searchsorted(ends, bounds[1:] - 1)) + 1
         self._n_slices = bounds.shape[0] - 1
         units = order if units is None else xp.take(units, order)
-        self._arguments = units, xp.take(is_positive, order), ends_step, int(is_auc), bounds
+        self._scores = _SortedScores(units, xp.take(is_positive, order), ends_step, bounds)
 
     def __call__(self, weights: Array) -> Array:
         """Return the (1, sets) scores under (sets, units) weights."""
         backend, xp, n_items = self._backend, self._backend.xp, self._n_slices * weights.shape[0]
         sums = backend.zeros((3, self._n_slices, weights.shape[0]))
-        backend.launch(_SCAN_SCORES, n_items, weights, *self._arguments, sums)
+        backend.launch(_scan_scores, n_items, weights, self._scores, self._is_auc, sums)
         if self._n_slices > 1:  # again, now that the counts before each slice are known
             sums = backend.contiguous(xp.cumulative_sum(sums, axis=1) - sums)
-            backend.launch(_SCAN_SCORES, n_items, weights, *self._arguments, sums)
+            backend.launch(_scan_scores, n_items, weights, self._scores, self._is_auc, sums)
         hits, misses = sums[_HITS, -1:, :], sums[_MISSES, -1:, :]
         area = xp.sum(sums[_AREA, ...], axis=0, keepdims=True)
         # With one class both are 0 / 0.

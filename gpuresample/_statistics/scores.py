@@ -97,7 +97,7 @@ class _BoundRanking(BoundByWeights):
     ) -> None:
         super().__init__(stream, resampling)
         backend, plan = resampling.backend, self._plan
-        self.batch = backend.batch_size(2 * plan.n, 4 * plan.n_units)
+        self.batch = backend.batch_size(cost=2 * plan.n, n_bytes=4 * plan.n_units)
         units = None if plan.clusters is None else plan.clusters.codes_on(backend)
         self._ranking = Ranking(
             backend, is_positive, scores, is_auc=is_auc, units=units, batch=self.batch

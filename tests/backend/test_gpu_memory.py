@@ -218,7 +218,7 @@ def test_what_another_allocator_holds_cached_counts_as_free(small_gpu, cuda, eag
     with cupy.cuda.using_allocator(pool.malloc):
         cupy.empty(small_gpu, "uint8")
         assert cupy.cuda.runtime.memGetInfo()[0] == 0
-        assert cuda.batch_size(1, 1000) > 1000
+        assert cuda.batch_size(cost=1, n_bytes=1000) > 1000
         assert large_job() == "cuda:0"
         with pytest.raises(MemoryError, match="MB free"):
             gr.resample_weights(10**5, 1000, rng=0, device="cuda")

@@ -1,7 +1,6 @@
 """What can be known of the headline jobs on a GPU without one."""
 
 import dataclasses
-import inspect
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -13,6 +12,8 @@ import gpuresample as gr
 from gpuresample._backend import host
 from gpuresample._backend.cuda import CudaBackend
 from gpuresample._backend.cuda_compiler import SOLO_BLOCK
+from gpuresample._backend.cuda_records import Expansion
+from gpuresample._backend.kernel import flattened
 
 MULTIPROCESSORS = 132  # an H100's
 
@@ -146,8 +147,8 @@ def test_a_forest_has_a_block_for_every_multiprocessor(fewest_blocks):
     gr.RandomForestRegressor(50, min_samples_leaf=20, random_state=0, device="cpu").fit(
         X, y
     ).predict(X)
-    over_rows = [f"_{step}_level" for step in ("summarise", "encode", "fill", "move")]
-    for name in [*over_rows, "_write_ranks", "_grow_subtrees", "_link_nodes", "add_predictions"]:
+    over_rows = [f"{step}_level" for step in ("summarise", "encode", "fill", "move")]
+    for name in [*over_rows, "_write_ranks", "grow_subtrees", "_link_nodes", "add_predictions"]:
         assert MULTIPROCESSORS <= fewest_blocks[name] < np.inf, name
 
 
@@ -158,8 +159,10 @@ def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
 
     def noted(kernel, n_items, width, arguments):
         run(kernel, n_items, width, arguments)
-        names = zip(list(inspect.signature(kernel.body).parameters)[4:], arguments, strict=True)
-        arrays = [name for name, value in names if not isinstance(value, np.generic)]
+        names = zip(Expansion(kernel.body).parameters[4:], flattened(arguments), strict=True)
+        arrays = [
+            name.split("__")[-1] for name, value in names if not isinstance(value, np.generic)
+        ]
         for name, sectors in zip(arrays, kernels.sector_log.pop(), strict=True):
             touched[kernel.body.__name__, name] += sectors[0]
             needed[kernel.body.__name__, name] += sectors[1]
@@ -179,11 +182,11 @@ def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
         ("sum_drawn_rows", "totals"),
         ("_write_indices", "indices"),
         ("_gather_rows", "gathered"),
-        ("_find_trimmed_mean", "ordered"),
+        ("_find_trimmed_mean", "values"),
         ("_write_ranks", "order"),
-        ("_summarise_level", "entries"),
-        ("_encode_level", "entries"),
-        ("_fill_level", "entries"),
+        ("summarise_level", "entries"),
+        ("encode_level", "entries"),
+        ("fill_level", "entries"),
         ("_keep_nearest", "bounds"),
     ]:
         assert 0 < touched[stream] < 1.5 * needed[stream], stream

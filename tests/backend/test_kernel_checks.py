@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 
-from gpuresample._backend.kernel import Kernel, atomic_add, barrier
+from gpuresample._backend.kernel import Kernel, Team, atomic_add, barrier
 
 BINS = 16
 VALUES = np.random.default_rng(0).integers(0, BINS, (3, 500))
 
 
-def histogram(item, lane, width, scratch, values, totals, fault):
+def histogram(item, team: Team, values, totals, fault):
     """Count all rows of `values` into `totals`, with one of several faults if asked."""
+    lane = team.lane
+    width = team.width
+    scratch = team.scratch
     for slot in range(lane, BINS, width):
         scratch[slot] = 0.0
     if fault != 1:
@@ -30,11 +33,11 @@ def histogram(item, lane, width, scratch, values, totals, fault):
             atomic_add(totals, slot, scratch[slot])
 
 
-def copy_scratch(item, lane, width, scratch, out):
-    out[item] = scratch[0]
+def copy_scratch(item, team: Team, out):
+    out[item] = team.scratch[0]
 
 
-def multiply_add(item, lane, width, scratch, values):
+def multiply_add(item, team: Team, values):
     values[0] = values[0] * values[1] + values[2]
 
 

@@ -2,24 +2,58 @@
 
 import ast
 import re
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsRegressor
 
 import gpuresample as gr
+from gpuresample._backend.kernel import Team, team_kernel
 
 from ..conftest import ROOT
 from ..helpers import run_python
 
 
 def kernels_in_the_source():
+    """Map each kernel's name to its syntax tree."""
     return {
-        node.args[0].id
+        node.name: node
         for path in (ROOT / "gpuresample").rglob("*.py")
         if path.parent.name != "_backend"  # whose own kernels serve one device
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Kernel"
+        if isinstance(node, ast.FunctionDef)
+        and any("_kernel(" in ast.unparse(decorator) for decorator in node.decorator_list)
     }
+
+
+def test_kernels_say_what_they_do_and_take_few_arguments():
+    kernels = kernels_in_the_source()
+    assert len(kernels) > 40
+    assert [name for name, node in kernels.items() if not ast.get_docstring(node)] == []
+    assert [name for name, node in kernels.items() if len(node.args.args) > 2 + 6] == []
+
+
+class Line(NamedTuple):
+    slope: float
+    points: Any
+
+
+def height_at(line: Line, place):
+    return line.slope * line.points[place]
+
+
+@team_kernel()
+def write_heights(item, team: Team, first: Line, second: Line, out):
+    for place in range(team.lane, out.shape[0], team.width):
+        out[place] = height_at(first, place) - height_at(second, place)
+
+
+def test_records_keep_their_fields_apart(backend):
+    x, out = np.arange(70.0), backend.empty(70)
+    lines = Line(2.0, backend.from_host(x)), Line(3.0, backend.from_host(x**2))
+    backend.launch(write_heights, 1, *lines, out, lanes=32)
+    assert_array_equal(backend.to_host(out), 2 * x - 3 * x**2)
 
 
 def run_every_feature():
@@ -57,7 +91,7 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
 
     with gr.use_device("cuda"):
         run_every_feature()
-    assert set(emulated.counts) - {"to_host"} == kernels_in_the_source()
+    assert set(emulated.counts) - {"to_host"} == set(kernels_in_the_source())
     # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
     limits = {"search_level": 128, "grow_subtrees": 168}
     for name, uses in RESOURCES.items():
@@ -69,8 +103,7 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
 MODULES = {
     "cached_helper": "def value():\n    return {}\n",
     "cached_body": (
-        "from cached_helper import value\n"
-        "def body(item, lane, width, scratch, out):\n    out[item] = value()\n"
+        "from cached_helper import value\ndef body(item, team, out):\n    out[item] = value()\n"
     ),
 }
 PROGRAM = """

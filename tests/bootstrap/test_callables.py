@@ -151,7 +151,7 @@ def test_a_plain_callable_gets_frames(library):
 
     def statistic(rows, y):
         assert list(rows.dtypes) == list(frame.dtypes)
-        return pd.Replicator({"x": rows["x"].mean(), "y": y.mean()})
+        return pd.Series({"x": rows["x"].mean(), "y": y.mean()})
 
     result = gr.bootstrap((frame, Y), statistic, paired=True, n_resamples=40, rng=0)
     rows = gr.resample_indices(30, 40, rng=0)

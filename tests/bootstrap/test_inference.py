@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 import gpuresample as gr
-from gpuresample._statistics.schemes import (
+from gpuresample.schemes import (
     Clustered,
     MovingBlock,
     StationaryBlock,

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import gpuresample as gr
-from gpuresample._statistics.schemes import Clustered, Stratified
+from gpuresample.schemes import Clustered, Stratified
 
 from ..optional import pd, pl
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y

@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn import linear_model, metrics
 
 import gpuresample as gr
-from gpuresample._statistics.schemes import (
+from gpuresample.schemes import (
     Bayesian,
     CircularBlock,
     Clustered,
@@ -293,7 +293,7 @@ def test_a_callable_sees_each_copy_of_a_cluster_apart(library):
         ({"scheme": Stratified(np.arange(N))}, "single row"),
         ({"scheme": Clustered(["a"] * N)}, "single cluster"),
         ({"scheme": Clustered([None] + ["a"] * 89)}, "missing labels"),
-        ({"scheme": Clustered(pd.Replicator([None] + ["a"] * 89))}, "missing labels"),
+        ({"scheme": Clustered(pd.Series([None] + ["a"] * 89))}, "missing labels"),
         ({"scheme": Clustered(GROUPS, TRUTH)}, "spans two"),
         ({"scheme": Clustered("user")}, "no data frame with that column"),
         ({"scheme": MovingBlock(91)}, "longer than the series"),

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 import gpuresample as gr
 from gpuresample._forest.base import Where
-from gpuresample._forest.layout import FIELD
+from gpuresample._forest.layout import ROW_MASK
 from gpuresample._forest.toolkit.on_device import on_device
 from gpuresample._forest.toolkit.shuffling import Shuffler
 
@@ -58,7 +58,7 @@ def test_importance(device, case, groups):
     rises = np.empty((len(lists), max(case.n_classes, 1) + 1, case.n_trees))
     for tree in range(case.n_trees):
         rows = np.flatnonzero(case.is_oob[tree] & (case.weights > 0))
-        donors = orders[1][tree, : len(rows)] & FIELD
+        donors = orders[1][tree, : len(rows)] & ROW_MASK
         assert_array_equal(np.sort(donors), rows)
         for number, columns in enumerate(lists):
             shuffled = case.X.copy()

@@ -21,7 +21,7 @@ _SAMPLE = 4096
 def in_blocks(work: Callable[[slice], None], replicates: Array, runner: Runner) -> None:
     """Go through (outputs, B) replicates a few outputs at a time, which bounds their copies."""
     n_outputs, total = replicates.shape
-    batch = runner.backend.batch_size(_SORT_COST * total, 24 * total, large=True)
+    batch = runner.backend.batch_size(cost=_SORT_COST * total, n_bytes=24 * total, large=True)
     with np.errstate(all="ignore"):
         runner.run(lambda start, stop: work(slice(start, stop)), n_outputs, batch)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuresample._backend import Array, Backend
+from gpuresample._backend import Array, Backend, ceil_div
 from gpuresample._draws.grouping import Grouping
 from gpuresample._statistics.schemes import Plan
 
@@ -19,10 +19,10 @@ class LeaveOuts:
     def __init__(self, plan: Plan, n_resamples: int, backend: Backend) -> None:
         n = plan.n_units
         strata = plan.strata or Grouping(np.zeros(n, np.int64), 1)
-        usual = 1 if n <= _MAX_GROUPS else -(-n // min(_MAX_GROUPS, n_resamples))
+        usual = 1 if n <= _MAX_GROUPS else ceil_div(n, min(_MAX_GROUPS, n_resamples))
         # Equal groups within a stratum, so that a statistic that grows with n seems no more skewed.
         widths = np.clip(strata.sizes // _LEAST_GROUPS, 1, usual)
-        counts = -(-strata.sizes // widths) * (strata.sizes > 1)
+        counts = ceil_div(strata.sizes, widths) * (strata.sizes > 1)
         leaders = _leaders(counts, widths < usual)
         own_counts = counts * (leaders == np.arange(strata.count))
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows
+from gpuresample._backend import Array, Rows, ceil_div
 from gpuresample._backend.lazy import cached_property
 from gpuresample._inputs.arrays import TYPICAL_ROWS
 from gpuresample._linalg.features import Features, Magnify, Step, width_after
@@ -52,7 +52,7 @@ class Dataset:
     def magnification(self) -> Magnify | None:
         """What would bring the columns near 1, if some are so small that their squares vanish."""
         backend = self.runner.backend
-        sample = backend.to_host(self.X[:: -(-self.X.shape[0] // TYPICAL_ROWS), :])
+        sample = backend.to_host(self.X[:: ceil_div(self.X.shape[0], TYPICAL_ROWS), :])
         if sample.dtype != np.float64:
             return None
         exponents = np.frexp(np.abs(sample).max(axis=0))[1]

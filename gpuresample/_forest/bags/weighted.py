@@ -9,8 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array, Backend
-from gpuresample._backend.kernel import Kernel, atomic_add, f64, i64, u64
+from gpuresample._backend import Array, Backend, ceil_div
+from gpuresample._backend.kernel import (
+    Team,
+    atomic_add,
+    f64,
+    i64,
+    team_kernel,
+    tile_of,
+    u64,
+)
 from gpuresample._draws.base import SPAN
 from gpuresample._draws.resampler import Resampler
 
@@ -78,26 +86,26 @@ class BagWeights(NamedTuple):
         return None if is_in_range else "its bags' weights are out of range"
 
 
+class _Candidates(NamedTuple):
+    """The rows that can be drawn, stratum after stratum."""
+
+    rows: Array
+    #: Where each stratum starts, and the last one ends.
+    bounds: Array
+    #: The stratum of each draw.
+    strata: Array
+
+
+@team_kernel()
 def _count_weighted_draws(
-    item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    words: Array,
-    strata: Array,
-    bounds: Array,
-    running: Array,
-    rows: Array,
-    counts: Array,
+    item: int, team: Team, words: Array, candidates: _Candidates, running: Array, counts: Array
 ) -> None:
     """Find where each random word falls among the running sums of its stratum's chances."""
-    n_spans = (words.shape[1] + SPAN - 1) // SPAN
-    tree = item // n_spans
-    start = (item - tree * n_spans) * SPAN
+    tree, start, stop = tile_of(item, i64(words.shape[1]), SPAN)
     sums = running[tree]
-    for draw in range(start + lane, min(start + SPAN, words.shape[1]), width):
-        place = bounds[strata[draw]]
-        length = bounds[strata[draw] + 1] - place
+    for draw in range(start + team.lane, stop, team.width):
+        place = candidates.bounds[candidates.strata[draw]]
+        length = candidates.bounds[candidates.strata[draw] + 1] - place
         total = sums[place + length] - sums[place]
         if total > 0:
             offset = i64((f64(words[tree, draw]) + 0.5) * (f64(total) / _WORDS))
@@ -106,10 +114,7 @@ def _count_weighted_draws(
                 half = length >> 1
                 place += half * i64(sums[u64(place + half)] <= target)
                 length -= half
-            atomic_add(counts[tree], rows[u64(place)], 1.0)
-
-
-_COUNT_WEIGHTED_DRAWS = Kernel(_count_weighted_draws)
+            atomic_add(counts[tree], candidates.rows[u64(place)], 1.0)
 
 
 class WeightedDraws:
@@ -156,10 +161,12 @@ class WeightedDraws:
         running = xp.cumulative_sum(copies, axis=1, include_initial=True)
         n_draws, counts = self._strata.shape[0], backend.zeros((trees.shape[0], self._n_rows))
         backend.launch(
-            _COUNT_WEIGHTED_DRAWS,
-            trees.shape[0] * -(-n_draws // SPAN),
-            *(self._random(_WORDS, _DRAWS, trees, n_draws), self._strata, self._bounds),
-            *(running, self._rows, counts),
+            _count_weighted_draws,
+            trees.shape[0] * ceil_div(n_draws, SPAN),
+            self._random(_WORDS, _DRAWS, trees, n_draws),
+            _Candidates(self._rows, self._bounds, self._strata),
+            running,
+            counts,
             lanes=n_draws,
         )
         return counts

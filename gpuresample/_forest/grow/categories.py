@@ -3,23 +3,23 @@
 from gpuresample._backend import Array
 from gpuresample._backend.kernel import f64, i64, u64
 
-from ..layout import (
+from ..layout import SET_WORDS
+from .histograms import sort_keys
+from .layout import (
     FULL_CREDIT,
-    IS_ENTROPY,
     LEFT_SET,
     MISSING_RIGHT,
     ORDER,
     ROWS_SHIFT,
     SCALE_BITS,
-    SET_WORDS,
     SLOTS,
     SORT_KEYS,
     SQUARES,
     SQUARES_SHIFT,
     TOTALS,
-    WEIGHT,
+    WEIGHT_MASK,
+    Settings,
 )
-from .histograms import sort_keys
 
 # Choosing among this many categories gains about as much by chance as choosing a threshold does.
 _FREE_CATEGORIES = 4
@@ -37,14 +37,14 @@ def sort_categories(
     """
     cell = 1
     if cells > 2:
-        draw = ((key & WEIGHT) >> 1) * (i64(sums[TOTALS]) & WEIGHT) >> 31
+        draw = ((key & WEIGHT_MASK) >> 1) * (i64(sums[TOTALS]) & WEIGHT_MASK) >> 31
         while draw >= i64(sums[TOTALS + cell]):
             draw -= i64(sums[TOTALS + cell])
             cell += 1
     for filled in range(count):
         slot = best[ORDER + filled]
         value = histogram[cells * slot + cell] << u64(SCALE_BITS if cells > 2 else 0)
-        mean = i64(value // (histogram[cells * slot] & u64(WEIGHT)))
+        mean = i64(value // (histogram[cells * slot] & u64(WEIGHT_MASK)))
         best[u64(SORT_KEYS + filled)] = mean * SLOTS + slot
     sort_keys(count, best)
     for filled in range(count):
@@ -52,17 +52,19 @@ def sort_categories(
     return cell
 
 
-def credit_for(gain: float, count: int, cells: int, cell: int, sums: Array, settings: Array) -> int:
+def credit_for(
+    gain: float, count: int, cells: int, cell: int, sums: Array, settings: Settings
+) -> int:
     """Return the part of a set's gain that noise with as many categories would not reach.
 
     Without this, a column of names or ids would win most nodes, and predict nothing.
     """
-    weight = i64(sums[TOTALS]) & WEIGHT
+    weight = i64(sums[TOTALS]) & WEIGHT_MASK
     if cells == 2:
         mean = i64(sums[TOTALS + 1]) // weight >> SQUARES_SHIFT
         deviations = max(i64(sums[SQUARES]) - mean * mean * weight, 0)
         impurity = f64(deviations) / f64(weight) * f64(4 << 2 * SQUARES_SHIFT)
-    elif settings[IS_ENTROPY]:
+    elif settings.is_entropy:
         impurity = f64(weight) / 2
     else:
         of_class = i64(sums[TOTALS + cell])

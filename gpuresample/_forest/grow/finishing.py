@@ -1,164 +1,120 @@
 """Turn a batch's growth arrays into compact trees, with thresholds and leaf values."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, atomic_add, f64, i64, u64
+from gpuresample._backend.kernel import Team, atomic_add, f64, i64, team_kernel, u64
 
-from ..inputs.targets import Targets
-from ..layout import (
-    CHILD,
-    FEATURE_SHIFT,
-    IS_CATEGORICAL,
-    IS_WEIGHTED,
-    LEAF,
+from ..layout import CHILD, FEATURE_SHIFT, IS_CATEGORICAL, LEAF, LINK, SET_WORDS, VALUE
+from ..trees import Trees
+from .binning import Binned
+from .layout import (
     LEAF_HIGH,
     LEAF_LOW,
     LEAF_SIDE,
     LEAF_START,
     LEAF_STOP,
-    LEAF_UNITS,
-    LINK,
+    LEAF_WEIGHT,
     MIXED_LEAF,
-    N_CLASSES,
-    SET_WORDS,
-    VALUE,
+    Growth,
+    Settings,
 )
-from ..trees import Trees
-from .binning import Binned
-from .node import code_of, units_of
+from .node import code_of, weight_of
 
 _ONE = 2.0**62
 _FEATURE, _CELL, _BELOW, _ABOVE = range(4)
 
 
-@dataclass
-class Growth:
-    """A batch of growing trees. Most arrays have a row for each in-bag row of each tree."""
-
-    #: (trees + 1,): where each tree's rows start.
-    offsets: Array
-    #: (2, rows): a split moves its rows from one side to the other.
-    entries: Array
-    #: (trees, all rows) fixed-point weights, if there are any, and (trees,) their totals.
-    units: Array
-    tree_units: Array
-    amounts: Array
-    #: (features tried, rows): each row's slot in its node's histograms.
-    slots: Array
-    #: (2 rows, 2), with LINK 0 where there is no node.
-    nodes: Array
-    #: A split's two ends, or its set of categories.
-    splits: Array
-    leaves: Array
-
-
+@team_kernel()
 def _sum_leaves(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     leaves: Array,
     trees: Array,
-    entries: Array,
-    units: Array,
-    targets: Array,
-    settings: Array,
+    growth: Growth,
+    settings: Settings,
     totals: Array,
 ) -> None:
     """Sum a leaf's class shares, or its mean as a share of its range, in fixed point."""
     leaf = leaves[item]
-    weights = units[min(trees[item], units.shape[0] - 1)]
+    weights = growth.weights[trees[item] * settings.is_weighted]
+    targets = growth.targets
     low = targets[leaf[LEAF_LOW]]
     span = max(targets[leaf[LEAF_HIGH]] - low, 1e-290)
-    for place in range(leaf[LEAF_START] + lane, leaf[LEAF_STOP], width):
-        entry = entries[leaf[LEAF_SIDE], place]
-        weight = units_of(entry, settings[IS_WEIGHTED], weights)
-        if settings[N_CLASSES] > 0:
+    for place in range(leaf[LEAF_START] + team.lane, leaf[LEAF_STOP], team.width):
+        entry = growth.entries[leaf[LEAF_SIDE], place]
+        weight = weight_of(entry, settings.is_weighted, weights)
+        if settings.n_classes > 0:
             atomic_add(totals[item], code_of(entry), u64(weight))
         else:
-            share = f64(weight) / f64(leaf[LEAF_UNITS]) * ((targets[code_of(entry)] - low) / span)
+            share = f64(weight) / f64(leaf[LEAF_WEIGHT]) * ((targets[code_of(entry)] - low) / span)
             atomic_add(totals[item], 0, u64(i64(share * _ONE)))
 
 
-_SUM_LEAVES = Kernel(_sum_leaves)
+class _KeptNodes(NamedTuple):
+    #: Where each node is stored in the growth's arrays.
+    places: Array
+    #: For each pair of places there, the pairs of children before it.
+    earlier: Array
+    #: The nodes as a fitted forest holds them.
+    nodes: Array
+    #: Each split's feature, its cell among the importances, and the rows around its threshold.
+    sources: Array
 
 
+@team_kernel()
 def _link_nodes(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     teams: int,
-    offsets: Array,
-    earlier: Array,
-    places: Array,
-    grown: Array,
-    splits: Array,
+    growth: Growth,
+    kept: _KeptNodes,
     values: Array,
     n_features: int,
-    nodes: Array,
-    sources: Array,
 ) -> None:
-    """Copy a part of a tree's nodes, with their children's final numbers.
-
-    Children lie in the order of their parents' names, two to each, after the root. ``sources`` gets
-    each split's feature, its cell among the importances, and the rows around its threshold.
-    """
+    """Copy a part of a tree's nodes without the gaps between them, and renumber their children."""
     tree = item // teams
-    first = earlier[offsets[tree]]
-    count = 1 + 2 * (earlier[offsets[tree + 1]] - first)
+    first = kept.earlier[growth.offsets[tree]]
+    count = 1 + 2 * (kept.earlier[growth.offsets[tree + 1]] - first)
     root = 2 * first + tree
-    team = item - tree * teams
-    for number in range(
-        root + count * team // teams + lane, root + count * (team + 1) // teams, width
-    ):
-        value = grown[places[number], VALUE]
-        link = i64(grown[places[number], LINK])
+    part = item - tree * teams
+    start = root + count * part // teams
+    for number in range(start + team.lane, root + count * (part + 1) // teams, team.width):
+        value = growth.nodes[kept.places[number], VALUE]
+        link = i64(growth.nodes[kept.places[number], LINK])
         if link > 0:
             middle = link & CHILD
             feature = link >> FEATURE_SHIFT
-            sources[_FEATURE, number] = feature
-            sources[_CELL, number] = 1 + tree * n_features + feature
+            kept.sources[_FEATURE, number] = feature
+            kept.sources[_CELL, number] = 1 + tree * n_features + feature
             if not link & IS_CATEGORICAL:
-                sources[_BELOW, number] = splits[middle, 0]
-                sources[_ABOVE, number] = splits[middle, 1]
-            link += 1 + 2 * (earlier[middle] - first) - middle
+                kept.sources[_BELOW, number] = growth.splits[middle, 0]
+                kept.sources[_ABOVE, number] = growth.splits[middle, 1]
+            link += 1 + 2 * (kept.earlier[middle] - first) - middle
         elif link == LEAF:
             value = values[i64(value)]
-        nodes[number, VALUE] = value
-        nodes[number, LINK] = f64(link)
-
-
-_LINK_NODES = Kernel(_link_nodes)
+        kept.nodes[number, VALUE] = value
+        kept.nodes[number, LINK] = f64(link)
 
 
 def finish(
-    growth: Growth,
-    binned: Binned,
-    targets: Targets,
-    scaled_values: Array,
-    values: Array,
-    settings: Array,
+    growth: Growth, binned: Binned, values: Array, settings: Settings
 ) -> tuple[Trees, np.ndarray]:
     """Return the trees, and (trees, features) shares of each one's fall in impurity."""
     backend, xp = binned.backend, binned.backend.xp
-    n_trees, n_features = growth.offsets.shape[0] - 1, binned.ranks.shape[0]
+    n_trees, n_features = growth.offsets.shape[0] - 1, binned.features.ranks.shape[0]
     is_used = growth.nodes[:, LINK] != 0
     (places,) = xp.nonzero(is_used)
     earlier = xp.cumulative_sum(xp.astype(is_used[::2], xp.int64), include_initial=True)
-    nodes, sources = (
-        backend.empty((places.shape[0], 2)),
-        backend.zeros((4, places.shape[0]), "int64"),
-    )
+    nodes = backend.empty((places.shape[0], 2))
+    sources = backend.zeros((4, places.shape[0]), "int64")
     teams = max(1, backend.tuning.teams // n_trees)
     backend.launch(
-        _LINK_NODES,
+        _link_nodes,
         n_trees * teams,
-        *(teams, growth.offsets, earlier, places, growth.nodes, growth.splits),
-        *(values, n_features, nodes, sources),
+        *(teams, growth, _KeptNodes(places, earlier, nodes, sources), values, n_features),
         lanes=places.shape[0] // (n_trees * teams),
     )
     value, link = nodes[:, VALUE], nodes[:, LINK]
@@ -183,18 +139,18 @@ def finish(
     (mixed,) = xp.nonzero(link == MIXED_LEAF)
     starts = xp.astype(value[mixed], xp.int64)
     leaves, shares = xp.take(growth.leaves, starts, axis=0), np.empty((0, 0))
-    totals = backend.zeros((leaves.shape[0], max(targets.n_classes, 1)), "uint64")
+    totals = backend.zeros((leaves.shape[0], max(settings.n_classes, 1)), "uint64")
     trees = xp.searchsorted(growth.offsets, starts, side="right") - 1
-    arguments = (leaves, trees, growth.entries, growth.units, scaled_values, settings, totals)
+    arguments = leaves, trees, growth, settings, totals
     backend.launch(
-        _SUM_LEAVES, leaves.shape[0], *arguments, lanes=growth.entries.shape[1] // nodes.shape[0]
+        _sum_leaves, leaves.shape[0], *arguments, lanes=growth.entries.shape[1] // nodes.shape[0]
     )
     totals = xp.astype(totals, xp.float64)
-    if targets.n_classes:
+    if settings.n_classes:
         shares = backend.to_host(
-            totals / xp.astype(leaves[:, LEAF_UNITS : LEAF_UNITS + 1], xp.float64)
+            totals / xp.astype(leaves[:, LEAF_WEIGHT : LEAF_WEIGHT + 1], xp.float64)
         )
-        predictions = xp.astype(targets.n_classes + backend.arange(0, len(shares)), xp.float64)
+        predictions = xp.astype(settings.n_classes + backend.arange(0, len(shares)), xp.float64)
     else:
         low, high = (xp.take(values, leaves[:, end]) for end in (LEAF_LOW, LEAF_HIGH))
         half_rise = (high / 2 - low / 2) * (totals[:, 0] / _ONE)  # the whole might overflow

@@ -3,7 +3,8 @@
 from gpuresample._backend import Array
 from gpuresample._backend.kernel import atomic_add, atomic_add_pair, i64, trailing_zeros, u64
 
-from ..layout import LEFT_AMOUNTS, LEFT_SUMS, OCCUPIED, ORDER, SET_WORDS, SLOTS, SORT_KEYS, WEIGHT
+from ..layout import SET_WORDS
+from .layout import LEFT_AMOUNTS, LEFT_SUMS, OCCUPIED, ORDER, SLOTS, SORT_KEYS, WEIGHT_MASK
 
 #: So many keys are sorted faster than a histogram is filled and read.
 FEW = 16
@@ -21,7 +22,9 @@ def fill_histogram(
             amount = amounts[u64(2 * place)]
             start = cells * i64(slots[u64(place)])
             atomic_add(histogram, u64(start), u64(amount))
-            atomic_add(histogram, u64(start + amounts[u64(2 * place + 1)]), u64(amount & WEIGHT))
+            atomic_add(
+                histogram, u64(start + amounts[u64(2 * place + 1)]), u64(amount & WEIGHT_MASK)
+            )
 
 
 def fill_in_copies(

@@ -9,32 +9,22 @@ from typing import Any
 from gpuresample._backend import Array
 from gpuresample._backend.kernel import atomic_add, atomic_max, f64, i64, u64
 
-from ..layout import (
+from ..layout import LEAF, LINK, ROW_BITS, ROW_MASK, VALUE
+from .layout import (
     CELLS,
     CLASS_CELLS,
-    CODE_SHIFT,
     COUNT_SHIFT,
     DEPTH,
-    FIELD,
-    HAS_CATEGORIES,
     HIGH_CODE,
-    IS_ENTROPY,
-    IS_WEIGHTED,
-    LEAF,
     LEAF_HIGH,
     LEAF_LOW,
     LEAF_SIDE,
     LEAF_START,
     LEAF_STOP,
-    LEAF_UNITS,
-    LINK,
+    LEAF_WEIGHT,
     LOW_CODE,
-    MAX_DEPTH,
-    MIN_SHARE,
-    MIN_SPLIT,
     MIN_WEIGHT,
     MIXED_LEAF,
-    N_CLASSES,
     PLACE,
     ROWS_SHIFT,
     SCALE_BITS,
@@ -42,11 +32,12 @@ from ..layout import (
     SQUARES_SHIFT,
     START,
     STOP,
+    TOTAL_WEIGHT,
     TOTALS,
     TREE,
-    UNITS,
-    VALUE,
     WEIGHT_SHIFT,
+    Growth,
+    Settings,
 )
 
 # The random words of a node's key: its children's keys, and then one for each feature drawn.
@@ -57,52 +48,54 @@ _GAMMA, _MIXER_1, _MIXER_2 = map(u64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0
 
 
 def code_of(entry: Any) -> Any:
-    return (entry >> CODE_SHIFT) & FIELD
+    return (entry >> ROW_BITS) & ROW_MASK
 
 
-def units_of(entry: Any, is_weighted: int, units: Array) -> Any:
+def weight_of(entry: Any, is_weighted: int, weights: Array) -> Any:
     """Return a row's count, times its weight in fixed point if there are weights."""
     if is_weighted:
-        return units[u64(entry & FIELD)]
+        return weights[u64(entry & ROW_MASK)]
     return entry >> COUNT_SHIFT
 
 
-def class_flags(settings: Array) -> int:
+def class_flags(settings: Settings) -> int:
     """Return where the flags start in a node's sums."""
-    return TOTALS + 2 + settings[N_CLASSES]
+    return TOTALS + 2 + settings.n_classes
 
 
-def feature_list(settings: Array) -> int:
+def feature_list(settings: Settings) -> int:
     """Return where the features start in a node's state."""
-    return CLASS_CELLS + settings[N_CLASSES]
+    return CLASS_CELLS + settings.n_classes
 
 
 def code_range(sums: Array) -> tuple[int, int]:
-    return FIELD - i64(sums[LOW_CODE]), i64(sums[HIGH_CODE])
+    return ROW_MASK - i64(sums[LOW_CODE]), i64(sums[HIGH_CODE])
 
 
 def summarise(
-    first: int, stop: int, step: int, entries: Array, units: Array, settings: Array, sums: Array
+    first: int, stop: int, step: int, node: Array, growth: Growth, settings: Settings, sums: Array
 ) -> None:
     """Add up the rows' weight, and note the range of their targets and which classes occur."""
+    entries = growth.entries[node[DEPTH] & 1]
+    weights = growth.weights[node[TREE] * settings.is_weighted]
     total = 0
-    low = FIELD
+    low = ROW_MASK
     high = 0
     for place in range(first, stop, step):
         entry = entries[u64(place)]
-        total += units_of(entry, settings[IS_WEIGHTED], units)
+        total += weight_of(entry, settings.is_weighted, weights)
         low = min(low, code_of(entry))
         high = max(high, code_of(entry))
-    atomic_add(sums, UNITS, u64(total))
-    atomic_max(sums, LOW_CODE, u64(FIELD - low))
+    atomic_add(sums, TOTAL_WEIGHT, u64(total))
+    atomic_max(sums, LOW_CODE, u64(ROW_MASK - low))
     atomic_max(sums, HIGH_CODE, u64(high))
-    if settings[N_CLASSES] > 2:
+    if settings.n_classes > 2:
         flags = class_flags(settings)
         for place in range(first, stop, step):
             atomic_max(sums, u64(flags + code_of(entries[u64(place)])), u64(1))
 
 
-def plan(node: Array, settings: Array, tree_units: Array, sums: Array, state: Array) -> None:
+def plan_node(node: Array, growth: Growth, settings: Settings, sums: Array, state: Array) -> None:
     """Choose the node's histogram cells per slot, 0 for a leaf, and the scale of its weights.
 
     A slot has its amount, and then either its sum of targets or its weight of each class that
@@ -110,24 +103,24 @@ def plan(node: Array, settings: Array, tree_units: Array, sums: Array, state: Ar
     """
     low, high = code_range(sums)
     cells = 1
-    if settings[N_CLASSES] > 0:
+    if settings.n_classes > 0:
         flags = class_flags(settings)
         for code in range(low, high + 1):
             state[CLASS_CELLS + code] = cells
-            cells += i64(sums[flags + code]) if settings[N_CLASSES] > 2 else 1
+            cells += i64(sums[flags + code]) if settings.n_classes > 2 else 1
             sums[flags + code] = u64(0)
-    if cells <= 3 and not settings[IS_ENTROPY]:
+    if cells <= 3 and not settings.is_entropy:
         cells = 2
     n_rows = node[STOP] - node[START]
-    if low == high or n_rows < settings[MIN_SPLIT] or node[DEPTH] >= settings[MAX_DEPTH]:
+    if low == high or n_rows < settings.min_split or node[DEPTH] >= settings.max_depth:
         cells = 0
     state[CELLS] = cells
     shift = 0
-    while i64(sums[UNITS]) >> shift > 1 << SCALE_BITS:
+    while i64(sums[TOTAL_WEIGHT]) >> shift > 1 << SCALE_BITS:
         shift += 1
     state[WEIGHT_SHIFT] = shift
-    if settings[MIN_SHARE] > 0:
-        least = f64(settings[MIN_SHARE]) * 2.0**-62 * f64(tree_units[node[TREE]] >> shift)
+    if settings.min_share > 0:
+        least = settings.min_share * f64(growth.tree_weights[node[TREE]] >> shift)
         sums[MIN_WEIGHT] = u64(i64(least * (1 - 1e-12)) + 1)  # rounded up
 
 
@@ -140,27 +133,27 @@ def encode(
     first: int,
     stop: int,
     step: int,
-    entries: Array,
-    units: Array,
-    targets: Array,
-    settings: Array,
+    node: Array,
+    growth: Growth,
+    settings: Settings,
     sums: Array,
     state: Array,
-    amounts: Array,
 ) -> None:
     """Write what each row adds to a histogram, in the node's own fixed point, and total it."""
-    origin = targets[FIELD - i64(sums[LOW_CODE])]
+    entries = growth.entries[node[DEPTH] & 1]
+    weights = growth.weights[node[TREE] * settings.is_weighted]
+    targets = growth.targets
+    amounts = growth.amounts
+    origin = targets[ROW_MASK - i64(sums[LOW_CODE])]
     scale = (1 << SCALE_BITS) / target_span(sums, targets)
     shift = state[WEIGHT_SHIFT]
-    is_weighted = settings[IS_WEIGHTED]
-    has_categories = settings[HAS_CATEGORIES]
     is_mean = state[CELLS] == 2
     total = 0
     total_sum = 0
     squares = 0
     for place in range(first, stop, step):
         entry = entries[u64(place)]
-        weight = units_of(entry, is_weighted, units)
+        weight = weight_of(entry, settings.is_weighted, weights)
         if shift > 0:
             weight = max((weight + (1 << shift >> 1)) >> shift, 1)
         total += (1 << ROWS_SHIFT) + weight
@@ -169,7 +162,7 @@ def encode(
             value = i64((targets[u64(code_of(entry))] - origin) * scale)
             amounts[u64(2 * place + 1)] = weight * value
             total_sum += weight * value
-            if has_categories:
+            if settings.has_categories:
                 squares += weight * (value >> SQUARES_SHIFT) * (value >> SQUARES_SHIFT)
         else:
             cell = state[u64(CLASS_CELLS + code_of(entry))]
@@ -217,17 +210,18 @@ def record_pure_leaf(node: Array, code: int, nodes: Array) -> None:
     nodes[u64(node[PLACE]), LINK] = LEAF
 
 
-def record_leaf(node: Array, sums: Array, nodes: Array, leaves: Array) -> None:
+def record_leaf(node: Array, sums: Array, growth: Growth) -> None:
+    nodes = growth.nodes
     low, high = code_range(sums)
     if low == high:
         record_pure_leaf(node, low, nodes)
     else:
         nodes[node[PLACE], VALUE] = f64(node[START])
         nodes[node[PLACE], LINK] = MIXED_LEAF
-        leaf = leaves[node[START]]
+        leaf = growth.leaves[node[START]]
         leaf[LEAF_START] = node[START]
         leaf[LEAF_STOP] = node[STOP]
         leaf[LEAF_SIDE] = node[DEPTH] & 1
-        leaf[LEAF_UNITS] = i64(sums[UNITS])
+        leaf[LEAF_WEIGHT] = i64(sums[TOTAL_WEIGHT])
         leaf[LEAF_LOW] = low
         leaf[LEAF_HIGH] = high

@@ -9,7 +9,8 @@ from typing import Any
 from gpuresample._backend import Array
 from gpuresample._backend.kernel import i64, u8, u64
 
-from ..layout import FEATURE_STRIDE, FIELD, MAX_RANK, ROW_STRIDE, SLOTS, STRETCH_BITS
+from ..layout import ROW_MASK
+from .layout import MAX_RANK, SLOTS, STRETCH_BITS, BinnedFeatures
 
 #: The stretch that gives each rank a slot of its own.
 EXACT = 1 << STRETCH_BITS
@@ -33,15 +34,24 @@ def slot_of(rank: Any, low: int, stretch: int) -> int:
     return slot & ~(slot >> 63)  # 0 for a missing value
 
 
-def first_rank(slot: int, stretch: int) -> int:
+def _first_rank(slot: int, stretch: int) -> int:
     """Return the lowest rank in a slot of a feature's whole range."""
     return 1 + i64(u64(((slot - 1) << STRETCH_BITS) + stretch - 1) // u64(stretch))
 
 
-def is_crowded(first_slot: int, last_slot: int, n_levels: int) -> bool:
-    """Tell whether a node spans too few slots, or so few ranks that each might have its own."""
+def choose_window(first_slot: int, last_slot: int, n_levels: int) -> tuple[int, int]:
+    """Return the ranks that a node's stored slots cover if its rows crowd them; else (1, -1).
+
+    They do if they span few slots, or so few ranks that each rank might have a slot of its own.
+    """
     between = last_slot - first_slot - 1
-    return between < _ENOUGH_SLOTS or between * n_levels < (SLOTS - 1) * (SLOTS - 1)
+    low = 1
+    high = -1
+    if between < _ENOUGH_SLOTS or between * n_levels < (SLOTS - 1) * (SLOTS - 1):
+        whole = stretch_for(1, n_levels)
+        low = _first_rank(first_slot, whole)
+        high = max(_first_rank(last_slot + 1, whole) - 1, 0)
+    return low, high
 
 
 def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -> tuple[int, int]:
@@ -49,7 +59,7 @@ def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -
     low = MAX_RANK
     high = 0
     for place in range(first, stop, step):
-        rank = i64(ranks[u64(entries[u64(place)] & FIELD)])
+        rank = i64(ranks[u64(entries[u64(place)] & ROW_MASK)])
         low = min(low, (rank - 1) & MAX_RANK)
         high = max(high, rank)
     return low + 1, high
@@ -69,26 +79,25 @@ def copy_slots(
     start: int,
     stop: int,
     entries: Array,
-    stored: Array,
-    settings: Array,
+    binned: BinnedFeatures,
     state: Array,
     first: int,
     count: int,
     slots: Array,
 ) -> None:
     """Copy the stored slots of the features in ``state[first : first + count]``, four at a time."""
-    row_stride = settings[ROW_STRIDE]
+    stored = binned.slots
     for group in range((count + 3) >> 2):
         a = 4 * group
         b = min(a + 1, count - 1)
         c = min(a + 2, count - 1)
         d = min(a + 3, count - 1)
-        offset_a = state[u64(first + a)] * settings[FEATURE_STRIDE]
-        offset_b = state[u64(first + b)] * settings[FEATURE_STRIDE]
-        offset_c = state[u64(first + c)] * settings[FEATURE_STRIDE]
-        offset_d = state[u64(first + d)] * settings[FEATURE_STRIDE]
+        offset_a = state[u64(first + a)] * binned.feature_stride
+        offset_b = state[u64(first + b)] * binned.feature_stride
+        offset_c = state[u64(first + c)] * binned.feature_stride
+        offset_d = state[u64(first + d)] * binned.feature_stride
         for place in range(start, stop):
-            row = (entries[u64(place)] & FIELD) * row_stride
+            row = (entries[u64(place)] & ROW_MASK) * binned.row_stride
             slots[u64(a), u64(place)] = stored[u64(row + offset_a)]
             slots[u64(b), u64(place)] = stored[u64(row + offset_b)]
             slots[u64(c), u64(place)] = stored[u64(row + offset_c)]
@@ -106,4 +115,4 @@ def compute_slots(
     slots: Array,
 ) -> None:
     for place in range(first, stop, step):
-        slots[u64(place)] = u8(slot_of(ranks[u64(entries[u64(place)] & FIELD)], low, stretch))
+        slots[u64(place)] = u8(slot_of(ranks[u64(entries[u64(place)] & ROW_MASK)], low, stretch))

@@ -7,19 +7,20 @@ squared-error gains are the same on both.
 from gpuresample._backend import Array
 from gpuresample._backend.kernel import f64, i64, log, u64
 
-from ..layout import (
+from .categories import credit_for, sort_categories, write_left_set
+from .histograms import accumulate
+from .layout import (
     CHOICE,
     CONSTANT,
     CREDIT,
     CUT,
     FEATURE,
     FULL_CREDIT,
-    IS_ENTROPY,
+    IS_SET,
     LEFT_AMOUNTS,
     LEFT_ROWS,
     LEFT_SUMS,
     LEFT_WEIGHTS,
-    MIN_LEAF,
     MIN_WEIGHT,
     MISSING_RIGHT,
     NEXT,
@@ -28,16 +29,15 @@ from ..layout import (
     ROWS_SHIFT,
     SLOTS,
     TOTALS,
-    WEIGHT,
+    WEIGHT_MASK,
+    Settings,
 )
-from .categories import credit_for, sort_categories, write_left_set
-from .histograms import accumulate
 
 
 def _leaves_enough(left: int, right: int, min_leaf: int, min_weight: int) -> bool:
     """Tell whether both amounts have the rows and the weight that a leaf needs."""
     return (min(left, right) >= min_leaf << ROWS_SHIFT) & (
-        min(left & WEIGHT, right & WEIGHT) >= min_weight
+        min(left & WEIGHT_MASK, right & WEIGHT_MASK) >= min_weight
     )
 
 
@@ -50,16 +50,18 @@ def _scan_means(
     """
     total = i64(sums[TOTALS])
     total_sum = i64(sums[TOTALS + 1])
-    mean = i64(sums[TOTALS + 1] // u64(total & WEIGHT))
+    mean = i64(sums[TOTALS + 1] // u64(total & WEIGHT_MASK))
     skipped = best[LEFT_AMOUNTS] if skips_missing else 0
-    offset = mean * (total & WEIGHT) - total_sum - (2 * best[LEFT_SUMS] if skips_missing else 0)
+    offset = (
+        mean * (total & WEIGHT_MASK) - total_sum - (2 * best[LEFT_SUMS] if skips_missing else 0)
+    )
     min_weight = i64(sums[MIN_WEIGHT])
     top = -1
     for place in range(first, stop):
         left = best[u64(LEFT_AMOUNTS + place)] - skipped
         # Left minus right deviations from the mean; a mirrored split gives the same square.
-        contrast = f64(2 * (best[u64(LEFT_SUMS + place)] - mean * (left & WEIGHT)) + offset)
-        gain = i64(contrast * contrast / f64((left & WEIGHT) * ((total - left) & WEIGHT)))
+        contrast = f64(2 * (best[u64(LEFT_SUMS + place)] - mean * (left & WEIGHT_MASK)) + offset)
+        gain = i64(contrast * contrast / f64((left & WEIGHT_MASK) * ((total - left) & WEIGHT_MASK)))
         # With the place in its last bits, one integer maximum finds the first best, on vectors.
         ranked = (gain | (SLOTS - 1)) - place
         top = max(top, ranked if _leaves_enough(left, total - left, min_leaf, min_weight) else -1)
@@ -80,19 +82,19 @@ def _scan_classes(
     best: Array,
     first: int,
     stop: int,
-    settings: Array,
-    x_log_x: Array,
+    settings: Settings,
 ) -> tuple[float, int, int]:
     """As `_scan_means`, for Gini impurity or entropy (in nats). Earlier places go right."""
+    x_log_x = settings.x_log_x
     total = i64(sums[TOTALS])
     squares = 0
-    information = -_x_log_x(total & WEIGHT, x_log_x) if settings[IS_ENTROPY] else 0.0
+    information = -_x_log_x(total & WEIGHT_MASK, x_log_x) if settings.is_entropy else 0.0
     for cell in range(1, cells):
         best[LEFT_WEIGHTS + cell] = 0
         squares += i64(sums[TOTALS + cell]) * i64(sums[TOTALS + cell])
-        if settings[IS_ENTROPY]:
+        if settings.is_entropy:
             information += _x_log_x(i64(sums[TOTALS + cell]), x_log_x)
-    baseline = information if settings[IS_ENTROPY] else f64(squares) / f64(total & WEIGHT)
+    baseline = information if settings.is_entropy else f64(squares) / f64(total & WEIGHT_MASK)
     left = 0
     top = NO_SPLIT
     cut = 0
@@ -106,14 +108,15 @@ def _scan_classes(
             weight = best[u64(LEFT_WEIGHTS + cell)] + i64(histogram[u64(start + cell)])
             rest = i64(sums[u64(TOTALS + cell)]) - weight
             best[u64(LEFT_WEIGHTS + cell)] = weight
-            left_squares += (weight & WEIGHT) * (weight & WEIGHT)
-            right_squares += (rest & WEIGHT) * (rest & WEIGHT)
-        purity = f64(left_squares) / f64(left & WEIGHT) + f64(right_squares) / f64(
-            (total - left) & WEIGHT
+            left_squares += (weight & WEIGHT_MASK) * (weight & WEIGHT_MASK)
+            right_squares += (rest & WEIGHT_MASK) * (rest & WEIGHT_MASK)
+        purity = f64(left_squares) / f64(left & WEIGHT_MASK) + f64(right_squares) / f64(
+            (total - left) & WEIGHT_MASK
         )
-        if settings[IS_ENTROPY]:
+        if settings.is_entropy:
             purity = -(
-                _x_log_x(left & WEIGHT, x_log_x) + _x_log_x((total - left) & WEIGHT, x_log_x)
+                _x_log_x(left & WEIGHT_MASK, x_log_x)
+                + _x_log_x((total - left) & WEIGHT_MASK, x_log_x)
             )
             for cell in range(1, cells):
                 weight = best[u64(LEFT_WEIGHTS + cell)]
@@ -122,7 +125,7 @@ def _scan_classes(
                 )
         gain = max(purity - baseline, 0.0)
         if gain > top and _leaves_enough(
-            left, total - left, settings[MIN_LEAF], i64(sums[MIN_WEIGHT])
+            left, total - left, settings.min_leaf, i64(sums[MIN_WEIGHT])
         ):
             top = gain
             cut = place
@@ -138,8 +141,7 @@ def best_split(
     is_accumulated: bool,
     key: int,
     sums: Array,
-    settings: Array,
-    x_log_x: Array,
+    settings: Settings,
     to_beat: float,
     best: Array,
 ) -> float:
@@ -159,11 +161,11 @@ def best_split(
     for skip in range(1 + i64(has_missing and not is_categorical)):
         if cells == 2:
             gain, cut, left = _scan_means(
-                sums, best, skip, count - 1 + skip, skip == 1, settings[MIN_LEAF]
+                sums, best, skip, count - 1 + skip, skip == 1, settings.min_leaf
             )
         else:
             gain, cut, left = _scan_classes(
-                histogram, cells, sums, best, skip, count - 1 + skip, settings, x_log_x
+                histogram, cells, sums, best, skip, count - 1 + skip, settings
             )
         # Missing against present is found both times, and kept with the missing on the right.
         if gain >= 0 and (gain > top or (gain == top and top_cut == 0)):
@@ -182,7 +184,7 @@ def best_split(
                 histogram[u64(start + cell)] = u64(0)
     if top > max(to_beat, NO_SPLIT):
         if not has_missing:
-            missing_right = i64(2 * (top_left & WEIGHT) <= (i64(sums[TOTALS]) & WEIGHT))
+            missing_right = i64(2 * (top_left & WEIGHT_MASK) <= (i64(sums[TOTALS]) & WEIGHT_MASK))
         elif is_categorical:
             for place in range(top_cut + 1, count):
                 missing_right |= i64(best[ORDER + place] == 0)
@@ -194,6 +196,7 @@ def best_split(
                 best[NEXT] = -1
         best[MISSING_RIGHT] = missing_right
         best[CREDIT] = credit
+        best[IS_SET] = i64(is_categorical)
         best[LEFT_ROWS] = top_left >> ROWS_SHIFT
         if is_categorical:
             write_left_set(best, top_cut, count)

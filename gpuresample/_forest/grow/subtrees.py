@@ -1,26 +1,9 @@
 """The route of small nodes: one lane grows a node's whole subtree."""
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, u64
+from gpuresample._backend.kernel import Team, solo_kernel, u64
 
-from ..layout import (
-    CELLS,
-    CHOICE,
-    CODE_SHIFT,
-    CONSTANT,
-    DEPTH,
-    FEATURE,
-    KEY,
-    LEFT_ROWS,
-    MAX_FEATURES,
-    NO_SPLIT,
-    NODE_COLUMNS,
-    SLOTS,
-    START,
-    STOP,
-    TOTALS,
-    TREE,
-)
+from ..layout import ROW_BITS
 from .histograms import (
     COPIES,
     FEW,
@@ -31,11 +14,29 @@ from .histograms import (
     list_filled,
     list_marked,
 )
+from .layout import (
+    CELLS,
+    CONSTANT,
+    DEPTH,
+    KEY,
+    LEFT_ROWS,
+    NO_SPLIT,
+    NODE_COLUMNS,
+    SLOTS,
+    START,
+    STOP,
+    TOTALS,
+    TREE,
+    BinnedFeatures,
+    Growth,
+    Settings,
+    Workspace,
+)
 from .node import (
     code_of,
     encode,
     feature_list,
-    plan,
+    plan_node,
     record_leaf,
     record_pure_leaf,
     shuffle_features,
@@ -45,10 +46,9 @@ from .node import (
 from .partition import impurity_decrease, move_rows, note_ends, record_split
 from .slots import (
     EXACT,
+    choose_window,
     compute_slots,
     copy_slots,
-    first_rank,
-    is_crowded,
     needs_window,
     rank_range,
     slot_range,
@@ -57,7 +57,7 @@ from .slots import (
 from .splitting import best_split, settle
 
 #: The smaller child goes first, so the stack is never deeper than the logarithm of the rows.
-STACK_DEPTH = CODE_SHIFT + 2
+STACK_DEPTH = ROW_BITS + 2
 # Rows whose stored slots stay in the cache while all the features are read.
 _CHUNK = 256
 
@@ -65,15 +65,13 @@ _CHUNK = 256
 def _narrow(
     start: int, stop: int, rows: Array, ranks: Array, n_levels: int, slots: Array
 ) -> tuple[int, bool]:
-    """Mend the slots if the rows crowd them; return their number, and whether they are exact."""
+    """Give crowded rows a window of their own; return the number of slots, and if each is a rank."""
     if not needs_window(n_levels):
         return n_levels + 1 if n_levels >= 0 else SLOTS, True
     first, last = slot_range(start, stop, slots)
-    if not is_crowded(first, last, n_levels):
+    low, high = choose_window(first, last, n_levels)
+    if high < 0:
         return last + 1, False
-    whole = stretch_for(1, n_levels)
-    low = first_rank(first, whole)
-    high = first_rank(last + 1, whole) - 1
     if stretch_for(low, high) != EXACT:  # else the true range could do no better
         low, high = rank_range(start, stop, 1, rows, ranks)
     stretch = stretch_for(low, high)
@@ -83,26 +81,23 @@ def _narrow(
 
 def _search(
     node: Array,
-    rows: Array,
-    amounts: Array,
-    ranks: Array,
-    stored_slots: Array,
-    n_levels: Array,
-    settings: Array,
-    x_log_x: Array,
+    binned: BinnedFeatures,
+    growth: Growth,
+    settings: Settings,
     sums: Array,
     state: Array,
-    slots: Array,
     histogram: Array,
     best: Array,
 ) -> float:
     """Try the node's features, and further rounds of them for as long as all are constant."""
     start = node[START]
     stop = node[STOP]
+    rows = growth.entries[node[DEPTH] & 1]
+    amounts = growth.amounts
     cells = state[CELLS]
-    n_features = ranks.shape[0]
+    n_features = binned.ranks.shape[0]
     features = feature_list(settings)
-    per_round = 1 if stop - start == 2 else settings[MAX_FEATURES]  # two rows split only one way
+    per_round = 1 if stop - start == 2 else settings.max_features  # two rows split only one way
     top = CONSTANT
     drawn = 0
     while top == CONSTANT and drawn < n_features:
@@ -113,23 +108,16 @@ def _search(
         while chunk < stop:
             end = min(chunk + _CHUNK, stop)
             copy_slots(
-                chunk,
-                end,
-                rows,
-                stored_slots,
-                settings,
-                state,
-                features + first,
-                drawn - first,
-                slots,
+                chunk, end, rows, binned, state, features + first, drawn - first, growth.slots
             )
             chunk += _CHUNK
         for choice in range(drawn - first):
             feature = state[u64(features + first + choice)]
-            own = slots[choice]
-            is_categorical = n_levels[u64(feature)] < 0
+            own = growth.slots[choice]
+            n_levels = binned.n_levels[u64(feature)]
+            is_categorical = n_levels < 0
             n_slots, is_exact = _narrow(
-                start, stop, rows, ranks[u64(feature)], n_levels[u64(feature)], own
+                start, stop, rows, binned.ranks[u64(feature)], n_levels, own
             )
             is_accumulated = cells == 2 and not is_categorical
             if is_accumulated and stop - start <= FEW:
@@ -155,7 +143,6 @@ def _search(
                 node[KEY],
                 sums,
                 settings,
-                x_log_x,
                 top,
                 best,
             )
@@ -166,38 +153,23 @@ def _search(
     return top
 
 
-def _grow_subtrees(
+@solo_kernel()
+def grow_subtrees(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     roots: Array,
-    ranks: Array,
-    stored_slots: Array,
-    n_levels: Array,
-    targets: Array,
-    settings: Array,
-    x_log_x: Array,
-    min_decrease: float,
-    entries: Array,
-    units: Array,
-    tree_units: Array,
-    amounts: Array,
-    slots: Array,
-    nodes: Array,
-    splits: Array,
-    leaves: Array,
-    all_sums: Array,
-    states: Array,
-    histograms: Array,
-    bests: Array,
+    binned: BinnedFeatures,
+    growth: Growth,
+    settings: Settings,
+    work: Workspace,
     stacks: Array,
 ) -> None:
-    sums = all_sums[item]
-    state = states[item]
-    best = bests[item]
+    """Grow every ``len(stacks)``-th root's subtree, depth first."""
+    sums = work.sums[item]
+    state = work.states[item]
+    best = work.bests[item]
     stack = stacks[item]
-    for feature in range(ranks.shape[0]):
+    for feature in range(binned.ranks.shape[0]):
         state[feature_list(settings) + feature] = feature
     for root in range(item, roots.shape[0], stacks.shape[0]):
         for column in range(NODE_COLUMNS):
@@ -207,66 +179,39 @@ def _grow_subtrees(
             node = stack[height - 1]
             start = node[START]
             stop = node[STOP]
-            rows = entries[node[DEPTH] & 1]
             if stop - start == 1:
-                record_pure_leaf(node, code_of(rows[start]), nodes)
+                record_pure_leaf(
+                    node, code_of(growth.entries[node[DEPTH] & 1, start]), growth.nodes
+                )
                 height -= 1
                 continue
-            weights = units[min(node[TREE], units.shape[0] - 1)]
             for cell in range(TOTALS):
                 sums[cell] = u64(0)
-            summarise(start, stop, 1, rows, weights, settings, sums)
-            plan(node, settings, tree_units, sums, state)
+            summarise(start, stop, 1, node, growth, settings, sums)
+            plan_node(node, growth, settings, sums, state)
             decrease = NO_SPLIT
             if state[CELLS] > 0:
-                sums[TOTALS] = u64(0)  # apart from the loop, whose call costs a tiny node dearly
+                # The loop becomes a call to memset, which a node of two cells should be spared.
+                sums[TOTALS] = u64(0)
                 sums[TOTALS + 1] = u64(0)
                 for cell in range(2, state[CELLS]):
                     sums[TOTALS + cell] = u64(0)
-                encode(start, stop, 1, rows, weights, targets, settings, sums, state, amounts)
+                encode(start, stop, 1, node, growth, settings, sums, state)
                 gain = _search(
-                    node,
-                    rows,
-                    amounts,
-                    ranks,
-                    stored_slots,
-                    n_levels,
-                    settings,
-                    x_log_x,
-                    sums,
-                    state,
-                    slots,
-                    histograms[item],
-                    best,
+                    node, binned, growth, settings, sums, state, work.histograms[item], best
                 )
                 if gain >= 0:
                     decrease = impurity_decrease(
-                        gain, best, state[CELLS], sums, targets, settings, tree_units[node[TREE]]
+                        gain, best, state[CELLS], sums, node[TREE], growth, settings
                     )
-            if decrease < min_decrease:
-                record_leaf(node, sums, nodes, leaves)
+            if decrease < settings.min_decrease:
+                record_leaf(node, sums, growth)
                 height -= 1
             else:
-                moved = entries[~node[DEPTH] & 1]
-                is_categorical = n_levels[best[FEATURE]] < 0
-                own = slots[best[CHOICE]]
-                move_rows(start, stop, 1, rows, moved, start, stop - 1, own, is_categorical, best)
-                note_ends(start, stop, 1, rows, own, ranks[best[FEATURE]], best, sums)
+                move_rows(start, stop, 1, node, growth, start, stop - 1, best)
+                note_ends(start, stop, 1, node, growth, binned, best, sums)
                 left_on_top = 1 if 2 * best[LEFT_ROWS] <= stop - start else 0
                 left = stack[height - 1 + left_on_top]
                 right = stack[height - left_on_top]
-                record_split(
-                    node,
-                    decrease,
-                    is_categorical,
-                    sums,
-                    best,
-                    nodes,
-                    splits,
-                    left,
-                    right,
-                )
+                record_split(node, decrease, sums, best, growth, left, right)
                 height += 1
-
-
-GROW_SUBTREES = Kernel(_grow_subtrees, solo=True)

@@ -11,7 +11,7 @@ from gpuresample._runtime import Runner
 def require_no_infinity(X: Array, runner: Runner) -> None:
     xp, flags = runner.backend.xp, []
     if xp.isdtype(X.dtype, "real floating"):
-        batch = runner.backend.batch_size(X.shape[1], X.shape[1])
+        batch = runner.backend.batch_size(cost=X.shape[1], n_bytes=X.shape[1])
         runner.run(
             lambda start, stop: flags.append(xp.any(xp.isinf(X[start:stop, :]))), X.shape[0], batch
         )
@@ -34,5 +34,7 @@ def checksum(X: Array, runner: Runner) -> str:
         bits *= factors
         digests[start:stop] = xp.sum(bits, axis=1)
 
-    runner.run(digest_rows, X.shape[0], backend.batch_size(X.shape[1], 16 * X.shape[1]))
+    runner.run(
+        digest_rows, X.shape[0], backend.batch_size(cost=X.shape[1], n_bytes=16 * X.shape[1])
+    )
     return hashlib.sha256(backend.to_host(digests).tobytes()).hexdigest()

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array, Backend
-from gpuresample._backend.kernel import Kernel, i64, prefetch, u64
+from gpuresample._backend import Array, Backend, ceil_div
+from gpuresample._backend.kernel import Kernel, Team, i64, prefetch, solo_kernel, team_kernel, u64
 from gpuresample._runtime import Runner
 
 from ..bags.bags import Bags
@@ -17,6 +18,18 @@ from ..trees import Trees
 DESCENT_COST = 40
 _TREES_TOGETHER = 32
 _FEW_ROWS = 8
+
+
+class FlatTrees(NamedTuple):
+    """`Trees` on a device, with the cells of ``nodes`` in one row and no root after the last."""
+
+    nodes: Array
+    roots: Array
+    sets: Array
+    shares: Array
+
+    def only(self, trees: range) -> "FlatTrees":
+        return self._replace(roots=self.roots[trees.start : trees.stop])
 
 
 def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
@@ -31,41 +44,32 @@ def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
 
 
 def descend(
-    lane: int,
-    width: int,
-    scratch: Array,
-    tile: int,
-    count: int,
-    X: Array,
-    first: int,
-    nodes: Array,
-    root: int,
-    sets: Array,
+    team: Team, tile: int, count: int, X: Array, first: int, trees: FlatTrees, tree: int
 ) -> None:
     """Walk rows to their leaves, and put each leaf's number in ``scratch[row - first]``.
 
     The lane's rows are listed in ``scratch[tile + lane : tile + count : width]``. All take one step
     before any takes the next, so that a CPU overlaps their loads and has no branch to mispredict.
     """
-    while count > lane:
-        kept = lane
-        for place in range(lane, count, width):
-            row = scratch[u64(tile + place)]
-            scratch[u64(tile + kept)] = row
-            kept += width * i64(nodes[u64(2 * (root + scratch[u64(row)]) + LINK)] >= 0)
+    nodes = trees.nodes
+    root = trees.roots[tree]
+    while count > team.lane:
+        kept = team.lane
+        for place in range(team.lane, count, team.width):
+            row = team.scratch[u64(tile + place)]
+            team.scratch[u64(tile + kept)] = row
+            kept += team.width * i64(nodes[u64(2 * (root + team.scratch[u64(row)]) + LINK)] >= 0)
         count = kept
-        for place in range(lane, count, width):
-            row = scratch[u64(tile + place)]
-            start = 2 * (root + scratch[u64(row)])
+        for place in range(team.lane, count, team.width):
+            row = team.scratch[u64(tile + place)]
+            start = 2 * (root + team.scratch[u64(row)])
             link = i64(nodes[u64(start + LINK)])
             value = X[u64(first + row), u64(link >> FEATURE_SHIFT)]
-            scratch[u64(row)] = child_for(value, nodes[u64(start + VALUE)], link, sets)
+            team.scratch[u64(row)] = child_for(value, nodes[u64(start + VALUE)], link, trees.sets)
 
 
 def list_rows(
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     tile: int,
     first: int,
     n_rows: int,
@@ -76,12 +80,12 @@ def list_rows(
 
     The others get the leaf -1. Return where the list ends.
     """
-    count = lane
-    for row in range(lane, min(tile, n_rows - first), width):
+    count = team.lane
+    for row in range(team.lane, min(tile, n_rows - first), team.width):
         is_skipped = i64(in_bag.shape[0] > 0 and in_bag[tree, u64(first + row)] > 0)
-        scratch[u64(row)] = -is_skipped
-        scratch[u64(tile + count)] = row
-        count += width * (1 - is_skipped)
+        team.scratch[u64(row)] = -is_skipped
+        team.scratch[u64(tile + count)] = row
+        count += team.width * (1 - is_skipped)
     return count
 
 
@@ -98,87 +102,80 @@ def add_leaf(value: float, scale: float, shares: Array, total: Array) -> None:
             total[u64(column)] += shares[i64(value) - n_classes, u64(column)]
 
 
+@solo_kernel(_TREES_TOGETHER, np.int64)
 def _add_for_one_row(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     X: Array,
-    nodes: Array,
-    roots: Array,
-    sets: Array,
-    shares: Array,
+    trees: FlatTrees,
     scale: float,
     totals: Array,
 ) -> None:
     """With too few rows to overlap their loads, step down a few trees together instead."""
+    nodes = trees.nodes
+    roots = trees.roots
     for first in range(0, roots.shape[0], _TREES_TOGETHER):
         count = min(_TREES_TOGETHER, roots.shape[0] - first)
         for tree in range(count):
-            scratch[tree] = 2 * roots[first + tree]
+            team.scratch[tree] = 2 * roots[first + tree]
         is_moving = True
         while is_moving:
             is_moving = False
             for tree in range(count):
-                link = i64(nodes[u64(scratch[tree] + LINK)])
+                link = i64(nodes[u64(team.scratch[tree] + LINK)])
                 if link >= 0:
                     value = X[item, u64(link >> FEATURE_SHIFT)]
-                    child = child_for(value, nodes[u64(scratch[tree] + VALUE)], link, sets)
-                    scratch[tree] = 2 * (roots[first + tree] + child)
-                    prefetch(nodes, scratch[tree])
+                    child = child_for(
+                        value, nodes[u64(team.scratch[tree] + VALUE)], link, trees.sets
+                    )
+                    team.scratch[tree] = 2 * (roots[first + tree] + child)
+                    prefetch(nodes, team.scratch[tree])
                     is_moving = True
         for tree in range(count):
-            add_leaf(nodes[u64(scratch[tree] + VALUE)], scale, shares, totals[item])
-
-
-_ADD_FOR_ONE_ROW = Kernel(_add_for_one_row, _TREES_TOGETHER, np.int64, solo=True)
+            add_leaf(nodes[u64(team.scratch[tree] + VALUE)], scale, trees.shares, totals[item])
 
 
 @cache
-def _kernels(tile: int) -> tuple[Kernel, Kernel]:
+def _find_leaves(tile: int) -> Kernel:
+    @team_kernel(2 * tile, np.int32)
     def find_leaves(
-        item: int,
-        lane: int,
-        width: int,
-        scratch: Array,
-        X: Array,
-        nodes: Array,
-        roots: Array,
-        sets: Array,
-        in_bag: Array,
-        leaves: Array,
+        item: int, team: Team, X: Array, trees: FlatTrees, in_bag: Array, leaves: Array
     ) -> None:
+        """Write the leaf that each row of a tile reaches in each tree."""
         first = item * tile
         for tree in range(leaves.shape[0]):
-            count = list_rows(lane, width, scratch, tile, first, X.shape[0], in_bag, tree)
-            descend(lane, width, scratch, tile, count, X, first, nodes, roots[tree], sets)
-            for row in range(lane, min(tile, X.shape[0] - first), width):
-                leaves[tree, u64(first + row)] = scratch[u64(row)]
+            count = list_rows(team, tile, first, X.shape[0], in_bag, tree)
+            descend(team, tile, count, X, first, trees, tree)
+            for row in range(team.lane, min(tile, X.shape[0] - first), team.width):
+                leaves[tree, u64(first + row)] = team.scratch[u64(row)]
 
+    return find_leaves
+
+
+@cache
+def _add_predictions(tile: int) -> Kernel:
+    @team_kernel(2 * tile, np.int32)
     def add_predictions(
         item: int,
-        lane: int,
-        width: int,
-        scratch: Array,
+        team: Team,
         X: Array,
-        nodes: Array,
-        roots: Array,
-        sets: Array,
+        trees: FlatTrees,
         in_bag: Array,
-        shares: Array,
         scale: float,
         totals: Array,
     ) -> None:
+        """Add each tree's prediction to the totals of a tile of rows."""
         first = item * tile
-        for tree in range(roots.shape[0]):
-            count = list_rows(lane, width, scratch, tile, first, X.shape[0], in_bag, tree)
-            descend(lane, width, scratch, tile, count, X, first, nodes, roots[tree], sets)
-            for row in range(lane, min(tile, X.shape[0] - first), width):
-                if scratch[u64(row)] >= 0:
-                    value = nodes[u64(2 * (roots[tree] + scratch[u64(row)]) + VALUE)]
-                    add_leaf(value, scale, shares, totals[u64(first + row)])
+        for tree in range(trees.roots.shape[0]):
+            count = list_rows(team, tile, first, X.shape[0], in_bag, tree)
+            descend(team, tile, count, X, first, trees, tree)
+            for row in range(team.lane, min(tile, X.shape[0] - first), team.width):
+                leaf = team.scratch[u64(row)]
+                if leaf >= 0:
+                    value = trees.nodes[u64(2 * (trees.roots[tree] + leaf) + VALUE)]
+                    add_leaf(value, scale, trees.shares, totals[u64(first + row)])
 
-    return Kernel(find_leaves, 2 * tile, np.int32), Kernel(add_predictions, 2 * tile, np.int32)
+    return add_predictions
 
 
 class DeviceTrees:
@@ -189,9 +186,8 @@ class DeviceTrees:
         shares = trees.shares
         if votes and len(shares):
             shares = (shares.argmax(axis=1)[:, None] == np.arange(shares.shape[1])).astype(float)
-        self.nodes, self.roots, self.sets, self.shares = map(
-            backend.from_host, (trees.nodes.reshape(-1), trees.roots, trees.sets, shares)
-        )
+        arrays = trees.nodes.reshape(-1), trees.roots[:-1], trees.sets, shares
+        self.flat = FlatTrees(*map(backend.from_host, arrays))
         self.n_trees, self.n_outputs = trees.n_trees, max(1, shares.shape[1])
         self.n_classes = shares.shape[1]
         self._everyone = backend.zeros((0, 0))
@@ -205,7 +201,9 @@ class DeviceTrees:
         label: str | None,
     ) -> None:
         backend, tile = self.backend, self.backend.tuning.descent_rows
-        batch = backend.batch_size(DESCENT_COST * n_trees, 8 * X.shape[1] + 4 * n_trees, large=True)
+        batch = backend.batch_size(
+            cost=DESCENT_COST * n_trees, n_bytes=8 * X.shape[1] + 4 * n_trees, large=True
+        )
         runner.run(
             lambda start, stop: work(start, stop, backend.to_float64(X[start:stop, :])),
             X.shape[0],
@@ -213,13 +211,10 @@ class DeviceTrees:
             label=label,
         )
 
-    def _launch(
-        self, which: int, block: Array, roots: Array, in_bag: Array, *outputs: Array
-    ) -> None:
+    def _launch(self, kernel_for: Callable[[int], Kernel], block: Array, *arguments: Any) -> None:
         tile = self.backend.tuning.descent_rows
-        arguments = (block, self.nodes, roots, self.sets, in_bag, *outputs)
         self.backend.launch(
-            _kernels(tile)[which], -(-block.shape[0] // tile), *arguments, lanes=tile
+            kernel_for(tile), ceil_div(block.shape[0], tile), block, *arguments, lanes=tile
         )
 
     def leaves(
@@ -242,7 +237,7 @@ class DeviceTrees:
         def store(start: int, stop: int, block: Array) -> None:
             found = self.backend.empty((len(trees), stop - start), "int32")
             mask = self._everyone if in_bag is None else in_bag[:, start:stop]
-            self._launch(0, block, self.roots[trees.start : trees.stop], mask, found)
+            self._launch(_find_leaves, block, self.flat.only(trees), mask, found)
             out[:, start:stop] = found
 
         self._over_rows(runner, X, len(trees), store, label)
@@ -259,14 +254,13 @@ class DeviceTrees:
         backend, n = self.backend, X.shape[0]
         totals = backend.zeros((n, self.n_outputs + 1))
         if bags is None and n <= _FEW_ROWS:
-            arrays = self.nodes, self.roots[:-1], self.sets, self.shares
-            backend.launch(_ADD_FOR_ONE_ROW, n, backend.to_float64(X), *arrays, scale, totals)
+            backend.launch(_add_for_one_row, n, backend.to_float64(X), self.flat, scale, totals)
         elif bags is None:
             self._add(runner, X, range(self.n_trees), None, scale, totals)
         else:
             device_bags, step = (
                 bags.on(backend),
-                backend.batch_size(1e-9, (8 if bags.weights is None else 48) * n, large=True),
+                backend.batch_size(n_bytes=(8 if bags.weights is None else 48) * n, large=True),
             )
             for first in range(0, self.n_trees, step):
                 trees = range(first, min(first + step, self.n_trees))
@@ -287,7 +281,7 @@ class DeviceTrees:
     ) -> None:
         def add(start: int, stop: int, block: Array) -> None:
             mask = self._everyone if in_bag is None else in_bag[:, start:stop]
-            roots = self.roots[trees.start : trees.stop]
-            self._launch(1, block, roots, mask, self.shares, scale, totals[start:stop, :])
+            some = self.flat.only(trees)
+            self._launch(_add_predictions, block, some, mask, scale, totals[start:stop, :])
 
         self._over_rows(runner, X, len(trees), add, "rows" if in_bag is None else None)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, finishes_on_cpu, on_host, takes_tensors
-from gpuresample._backend.kernel import Kernel, f64, u64
+from gpuresample._backend import Array, ceil_div, finishes_on_cpu, on_host, takes_tensors
+from gpuresample._backend.kernel import Team, f64, team_kernel, u64
 from gpuresample._display import plots
 from gpuresample._display.tables import Tabular
 from gpuresample._inputs.options import fraction
 
 from ..base import Forest, Where
 from ..layout import VALUE
-from ..predict.traversal import add_leaf
+from ..predict.traversal import FlatTrees, add_leaf
 from .errors import OobError, default_errors
 from .on_device import ForestOnDevice, no_oob_rows, on_device
 
@@ -73,32 +73,28 @@ def _prediction(total: Array, n_classes: int) -> float:
     return (f64(top) * count if n_classes > 0 else total[0]) / count  # NaN before any tree
 
 
+@team_kernel()
 def _add_trees(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     leaves: Array,
-    nodes: Array,
-    roots: Array,
-    shares: Array,
+    trees: FlatTrees,
     totals: Array,
     predictions: Array,
 ) -> None:
+    """Write the out-of-bag prediction of each row of a tile after each further tree."""
     for tree in range(leaves.shape[0]):
-        for row in range(item * _TILE + lane, min((item + 1) * _TILE, leaves.shape[1]), width):
+        for row in range(
+            item * _TILE + team.lane, min((item + 1) * _TILE, leaves.shape[1]), team.width
+        ):
             leaf = leaves[tree, u64(row)]
             if leaf >= 0:
-                add_leaf(
-                    nodes[u64(2 * (roots[tree] + leaf) + VALUE)], 1.0, shares, totals[u64(row)]
-                )
+                value = trees.nodes[u64(2 * (trees.roots[tree] + leaf) + VALUE)]
+                add_leaf(value, 1.0, trees.shares, totals[u64(row)])
             if leaf >= 0 or tree == 0:
-                predictions[tree, u64(row)] = _prediction(totals[u64(row)], shares.shape[1])
+                predictions[tree, u64(row)] = _prediction(totals[u64(row)], trees.shares.shape[1])
             else:
                 predictions[tree, u64(row)] = predictions[tree - 1, u64(row)]
-
-
-_ADD_TREES = Kernel(_add_trees)
 
 
 def _errors(loaded: ForestOnDevice, truth: np.ndarray, scored: OobError | None) -> Iterator[float]:
@@ -107,8 +103,8 @@ def _errors(loaded: ForestOnDevice, truth: np.ndarray, scored: OobError | None) 
 
     def add(leaves: Array, first: int) -> Array:
         predictions = backend.empty(leaves.shape)
-        arguments = (forest.nodes, forest.roots[first:], forest.shares, totals, predictions)
-        backend.launch(_ADD_TREES, -(-loaded.n // _TILE), leaves, *arguments, lanes=_TILE)
+        arguments = forest.flat.only(range(first, forest.n_trees)), totals, predictions
+        backend.launch(_add_trees, ceil_div(loaded.n, _TILE), leaves, *arguments, lanes=_TILE)
         return predictions
 
     for trees in loaded.batches(48):

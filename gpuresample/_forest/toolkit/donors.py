@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from gpuresample._backend import finishes_on_cpu
+from gpuresample._backend import ceil_div, finishes_on_cpu
 
 from ..base import Forest, Where
 from ..estimators import RandomForestRegressor
@@ -93,7 +93,7 @@ class Donors:
         if is_blind and len(every) > 1:
             blocks = np.array_split(seeds.permutation(every), min(_BLOCKS, len(every)))
             plans = [(block.tolist(), np.delete(every, block).tolist()) for block in blocks]
-        n_trees = -(-template.n_estimators // len(plans))
+        n_trees = ceil_div(template.n_estimators, len(plans))
         settings = {name: getattr(template, name) for name in _SETTINGS} | where._asdict()
         parts = [
             (filled, read, self._forests(filled, read, n_trees, settings, seeds))

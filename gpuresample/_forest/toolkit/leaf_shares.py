@@ -8,10 +8,19 @@ from typing import Any
 import numpy as np
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._backend.kernel import (
+    Kernel,
+    Team,
+    f64,
+    i64,
+    solo_kernel,
+    team_kernel,
+    tile_of,
+    u64,
+)
 
-from ..layout import FIELD
-from .leaf_index import FIRST, STOP, LeafIndex, tile_of
+from ..layout import ROW_MASK
+from .leaf_index import FIRST, STOP, TILE, LeafIndex, LeafLists
 from .on_device import ForestOnDevice
 
 _TREE, _LOW, _HIGH, _CUT, _START = range(5)
@@ -19,26 +28,23 @@ _TREE, _LOW, _HIGH, _CUT, _START = range(5)
 _SLACK = 1e-9
 
 
+@team_kernel()
 def _accumulate_shares(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    leaves: Array,
-    roots: Array,
-    spans: Array,
-    members: Array,
+    team: Team,
+    lists: LeafLists,
     weights: Array,
     shares: Array,
 ) -> None:
-    tree, start, stop = tile_of(item, i64(leaves.shape[1]))
-    for first in range(start + lane, stop, width):
-        leaf = i64(leaves[tree, u64(members[tree, u64(first)])])
-        if leaf >= 0 and spans[u64(roots[tree] + leaf), FIRST] == first:
-            end = i64(spans[u64(roots[tree] + leaf), STOP])
+    """Write the running share of each leaf's weight, for the leaves that start in a tile."""
+    tree, start, stop = tile_of(item, i64(lists.leaves.shape[1]), TILE)
+    for first in range(start + team.lane, stop, team.width):
+        leaf = i64(lists.leaves[tree, u64(lists.members[tree, u64(first)])])
+        if leaf >= 0 and lists.spans[u64(lists.roots[tree] + leaf), FIRST] == first:
+            end = i64(lists.spans[u64(lists.roots[tree] + leaf), STOP])
             total = 0.0
             for place in range(first, end):
-                total += weights[tree, u64(members[tree, u64(place)])]
+                total += weights[tree, u64(lists.members[tree, u64(place)])]
                 shares[tree, u64(place)] = total
             for place in range(first, end):
                 shares[tree, u64(place)] /= total
@@ -57,15 +63,11 @@ def _share_before(place: int, start: int, shares: Array) -> float:
     return shares[u64(max(place - 1, start))] * f64(place > start)
 
 
+@solo_kernel()
 def _sum_shares(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    leaves: Array,
-    roots: Array,
-    spans: Array,
-    members: Array,
+    team: Team,
+    lists: LeafLists,
     shares: Array,
     last_rows: Array,
     sums: Array,
@@ -73,39 +75,41 @@ def _sum_shares(
     """Sum a query's shares up to each of some rows."""
     for column in range(last_rows.shape[1]):
         total = 0.0
-        for tree in range(leaves.shape[0]):
-            if leaves[tree, item] >= 0:
-                span = spans[roots[tree] + leaves[tree, item]]
+        for tree in range(lists.leaves.shape[0]):
+            if lists.leaves[tree, item] >= 0:
+                span = lists.spans[u64(lists.roots[tree] + lists.leaves[tree, item])]
                 start = i64(span[FIRST])
-                cut = _first_above(last_rows[item, column], start, i64(span[STOP]), members[tree])
+                cut = _first_above(
+                    last_rows[item, column], start, i64(span[STOP]), lists.members[tree]
+                )
                 total += _share_before(cut, start, shares[tree])
         sums[item, column] = total
 
 
-def _select(target: float, count: int, lists: Array, members: Array, shares: Array) -> int:
+def _select(target: float, count: int, ranges: Array, members: Array, shares: Array) -> int:
     """Return the first row at which the shares reach the target: quickselect over sorted lists."""
-    found = FIELD
+    found = ROW_MASK
     settled = 0.0
     while count > 0:
-        pick = lists[count >> 1]
+        pick = ranges[count >> 1]
         pivot = i64(members[u64(pick[_TREE]), u64((pick[_LOW] + pick[_HIGH]) >> 1)])
         total = settled
         for number in range(count):
-            one = lists[u64(number)]
+            one = ranges[u64(number)]
             one[_CUT] = _first_above(pivot, one[_LOW], one[_HIGH], members[u64(one[_TREE])])
             total += _share_before(one[_CUT], one[_START], shares[u64(one[_TREE])])
         is_reached = total >= target - _SLACK
         found = pivot if is_reached else found
         kept = 0
         for number in range(count):
-            one = lists[u64(number)]
+            one = ranges[u64(number)]
             tree = one[_TREE]
             start = one[_START]
             low = one[_LOW] if is_reached else one[_CUT]
             high = one[_CUT] if is_reached else one[_HIGH]
             high -= i64(members[u64(tree), u64(max(high - 1, start))] == pivot) & i64(high > low)
             settled += _share_before(low, start, shares[u64(tree)]) * f64(low == high)
-            _describe(lists[u64(kept)], tree, start, low, high)
+            _describe(ranges[u64(kept)], tree, start, low, high)
             kept += i64(low < high)
         count = kept
     return found
@@ -118,36 +122,30 @@ def _describe(one: Array, tree: int, start: int, low: int, high: int) -> None:
     one[_HIGH] = high
 
 
+@solo_kernel()
 def _select_rows(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    leaves: Array,
-    roots: Array,
-    spans: Array,
-    members: Array,
+    team: Team,
+    lists: LeafLists,
     shares: Array,
     workspace: Array,
     targets: Array,
     rows: Array,
 ) -> None:
-    lists = workspace[item]
-    for query in range(item, leaves.shape[1], workspace.shape[0]):
+    """Find the rows at which each query's shares reach its targets. ``lists.leaves`` are its own."""
+    ranges = workspace[item]
+    for query in range(item, lists.leaves.shape[1], workspace.shape[0]):
         for column in range(targets.shape[1]):
             count = 0
-            for tree in range(leaves.shape[0]):
-                if leaves[tree, query] >= 0:
-                    span = spans[u64(roots[tree] + leaves[tree, query])]
+            for tree in range(lists.leaves.shape[0]):
+                if lists.leaves[tree, query] >= 0:
+                    span = lists.spans[u64(lists.roots[tree] + lists.leaves[tree, query])]
                     start = i64(span[FIRST])
-                    _describe(lists[u64(count)], i64(tree), start, start, i64(span[STOP]))
+                    _describe(ranges[u64(count)], i64(tree), start, start, i64(span[STOP]))
                     count += i64(span[STOP] > start)
-            rows[query, column] = _select(targets[query, column], count, lists, members, shares)
-
-
-_ACCUMULATE_SHARES = Kernel(_accumulate_shares)
-_SUM_SHARES = Kernel(_sum_shares, solo=True)
-_SELECT_ROWS = Kernel(_select_rows, solo=True)
+            rows[query, column] = _select(
+                targets[query, column], count, ranges, lists.members, shares
+            )
 
 
 class LeafShares:
@@ -171,20 +169,21 @@ class LeafShares:
         index = LeafIndex(leaves, loaded.trees, loaded.runner)
 
         def accumulate(start: int, stop: int) -> None:
-            arrays = (index.roots[start:], index.spans, index.members[start:stop, :])
             outputs = weights(range(start, stop)), self._shares[start:stop, :]
-            index.launch(_ACCUMULATE_SHARES, stop - start, leaves[start:stop, :], *arrays, *outputs)
+            index.launch(_accumulate_shares, stop - start, index.lists.only(start, stop), *outputs)
 
-        loaded.runner.run(accumulate, n_trees, backend.batch_size(10 * n, 32 * n, large=True))
-        self._arrays = (*index.arrays, self._shares)
+        loaded.runner.run(
+            accumulate, n_trees, backend.batch_size(cost=10 * n, n_bytes=32 * n, large=True)
+        )
+        self._lists = index.lists
 
     def sums(self, leaves: Array, last_rows: np.ndarray) -> np.ndarray:
         """Return each query's sums of shares up to and with its (queries, k) sorted rows."""
-        return self._answer(_SUM_SHARES, leaves, last_rows, "float64")
+        return self._answer(_sum_shares, leaves, last_rows, "float64")
 
     def rows(self, leaves: Array, targets: np.ndarray) -> np.ndarray:
         """Return the sorted rows at which each query's shares reach its (queries, k) sums."""
-        return self._answer(_SELECT_ROWS, leaves, targets, "int64")
+        return self._answer(_select_rows, leaves, targets, "int64")
 
     def _answer(self, kernel: Kernel, leaves: Array, questions: np.ndarray, dtype: str) -> Any:
         backend, n_trees = self._backend, leaves.shape[0]
@@ -192,12 +191,16 @@ class LeafShares:
 
         def answer(start: int, stop: int) -> None:
             teams, workspace = stop - start, []
-            if kernel is _SELECT_ROWS:
+            if kernel is _select_rows:
                 teams = min(teams, backend.tuning.solo_teams)
                 workspace = [backend.empty((teams, n_trees, _START + 1), "int64")]
-            arrays = (*self._arrays, *workspace, asked[start:stop, :], out[start:stop, :])
-            backend.launch(kernel, teams, leaves[:, start:stop], *arrays)
+            arrays = (self._shares, *workspace, asked[start:stop, :], out[start:stop, :])
+            backend.launch(
+                kernel, teams, self._lists._replace(leaves=leaves[:, start:stop]), *arrays
+            )
 
-        batch = backend.batch_size(40 * n_trees * questions.shape[1], 48 * n_trees, large=True)
+        batch = backend.batch_size(
+            cost=40 * n_trees * questions.shape[1], n_bytes=48 * n_trees, large=True
+        )
         self._runner.run(answer, len(questions), batch, label="rows")
         return backend.to_host(out)

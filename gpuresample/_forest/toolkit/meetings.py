@@ -1,6 +1,7 @@
 """Count, for one row at a time, in how many trees each other row shares its leaf."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,31 +9,42 @@ from gpuresample._backend import Array
 from gpuresample._backend.kernel import Kernel, i64, u64
 from gpuresample._runtime import Runner
 
-from .leaf_index import FIRST, STOP, LeafIndex
+from .leaf_index import FIRST, STOP, LeafIndex, LeafLists
 
 
-def count_meetings(
-    row: int, leaves: Array, roots: Array, spans: Array, members: Array, counts: Array, met: Array
-) -> int:
+class RowBatch(NamedTuple):
+    """Rows ``start .. stop - 1``, of which a team takes every ``len(counts)``-th."""
+
+    start: int
+    stop: int
+    #: (teams, rows + 1): the workspace of `count_meetings`.
+    counts: Array
+    met: Array
+
+
+def count_meetings(row: int, lists: LeafLists, counts: Array, met: Array) -> int:
     """Add to ``counts``, which the caller zeroes again. List the rows met; return their number."""
-    n = i64(leaves.shape[1])
+    n = i64(lists.leaves.shape[1])
     total = 0
-    for tree in range(leaves.shape[0]):  # also brings all the spans into the cache at once
-        leaf = i64(leaves[tree, u64(row)])
+    for tree in range(lists.leaves.shape[0]):  # also brings all the spans into the cache at once
+        leaf = i64(lists.leaves[tree, u64(row)])
         if leaf >= 0:
-            total += spans[u64(roots[tree] + leaf), STOP] - spans[u64(roots[tree] + leaf), FIRST]
+            total += (
+                lists.spans[u64(lists.roots[tree] + leaf), STOP]
+                - lists.spans[u64(lists.roots[tree] + leaf), FIRST]
+            )
     n_met = 0
-    for tree in range(leaves.shape[0]):
-        leaf = i64(leaves[tree, u64(row)])
+    for tree in range(lists.leaves.shape[0]):
+        leaf = i64(lists.leaves[tree, u64(row)])
         if leaf >= 0:
-            first = i64(spans[u64(roots[tree] + leaf), FIRST])
-            stop = i64(spans[u64(roots[tree] + leaf), STOP])
+            first = i64(lists.spans[u64(lists.roots[tree] + leaf), FIRST])
+            stop = i64(lists.spans[u64(lists.roots[tree] + leaf), STOP])
             if total > 2 * n:  # so many that looking at every row afterwards is quicker
                 for place in range(first, stop):
-                    counts[u64(members[tree, u64(place)])] += np.int32(1)
+                    counts[u64(lists.members[tree, u64(place)])] += np.int32(1)
             else:
                 for place in range(first, stop):
-                    other = members[tree, u64(place)]
+                    other = lists.members[tree, u64(place)]
                     met[u64(n_met)] = other
                     n_met += i64(counts[u64(other)] == 0)
                     counts[u64(other)] += np.int32(1)
@@ -50,24 +62,20 @@ def over_rows(
     row_cost: float,
     arguments: Callable[[int, int], tuple[Array, ...]],
 ) -> None:
-    """Run a solo kernel whose team takes every ``workspace.shape[0]``-th row of a batch.
-
-    It gets the batch's first row and end, `count_meetings`' arrays, and the batch's arguments.
-    """
-    backend, n = runner.backend, index.leaves.shape[1]
+    """Run a solo kernel of a `RowBatch`, the `LeafLists`, and ``arguments(start, stop)``."""
+    backend, n = runner.backend, index.lists.leaves.shape[1]
 
     def run(start: int, stop: int) -> None:
-        fitting = backend.batch_size(1e-9, 8 * n, large=True)
+        fitting = backend.batch_size(n_bytes=8 * n, large=True)
         teams = min(stop - start, backend.tuning.solo_teams, fitting)
-        workspace = backend.zeros((teams, 2, n + 1), "int32")
-        arrays = (index.leaves, *index.arrays, workspace, *arguments(start, stop))
-        backend.launch(kernel, teams, start, stop, *arrays)
+        rows = RowBatch(start, stop, *(backend.zeros((teams, n + 1), "int32") for _ in range(2)))
+        backend.launch(kernel, teams, rows, index.lists, *arguments(start, stop))
 
     # A batch must repay the clearing of its workspace.
-    batch = max(backend.batch_size(row_cost, 1e-9), int(8 * n / row_cost))
+    batch = max(backend.batch_size(cost=row_cost), int(8 * n / row_cost))
     runner.run(run, n, batch, label="rows")
 
 
 def row_cost_of(index: LeafIndex) -> float:
-    n_trees, n = index.leaves.shape
+    n_trees, n = index.lists.leaves.shape
     return 30 * n_trees + index.n_meetings() / n

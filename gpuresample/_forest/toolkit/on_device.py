@@ -99,7 +99,9 @@ class ForestOnDevice:
         """Yield all trees in order, in batches that take so much memory per row and tree."""
         n_trees = self.trees.n_trees
         # Each batch starts threads and reads all of X, which a few trees would not repay.
-        step = self.backend.batch_size(DESCENT_COST * self.n / 16, cell_bytes * self.n, large=True)
+        step = self.backend.batch_size(
+            cost=DESCENT_COST * self.n / 16, n_bytes=cell_bytes * self.n, large=True
+        )
         with closing(
             Progress(n_trees, label or "", self.runner.progress if label else False)
         ) as bar:
@@ -113,7 +115,7 @@ class ForestOnDevice:
     @cached_property
     def leaf_classes(self) -> Array:
         """The class for which a leaf votes, by its VALUE, as floats."""
-        backend, xp, shares = self.backend, self.backend.xp, self.trees.shares
+        backend, xp, shares = self.backend, self.backend.xp, self.trees.flat.shares
         if not self.trees.n_classes:
             return backend.zeros(1)
         pure = backend.arange(0, self.trees.n_classes)
@@ -122,8 +124,8 @@ class ForestOnDevice:
     def tree_predictions(self, trees: range, leaves: Array) -> Array:
         """Return each leaf's value or vote; NaN for the leaf -1."""
         xp, is_leaf = self.backend.xp, leaves >= 0
-        nodes = self.trees.roots[trees.start : trees.stop][:, None] + xp.maximum(leaves, 0)
-        values = xp.take(self.trees.nodes, xp.reshape(2 * nodes + VALUE, (-1,)))
+        nodes = self.trees.flat.roots[trees.start : trees.stop][:, None] + xp.maximum(leaves, 0)
+        values = xp.take(self.trees.flat.nodes, xp.reshape(2 * nodes + VALUE, (-1,)))
         if self.trees.n_classes:
             codes = xp.where(xp.reshape(is_leaf, (-1,)), values, 0.0)
             values = xp.take(self.leaf_classes, xp.astype(codes, xp.int64))

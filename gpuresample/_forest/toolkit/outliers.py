@@ -1,19 +1,19 @@
 """`outlier_scores`: how far each row is from the others of its class."""
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
-from gpuresample._backend.kernel import Kernel, atomic_add, i64, u64
+from gpuresample._backend.kernel import Team, atomic_add, i64, solo_kernel, u64
 from gpuresample._inputs.labels import encode_classes
 from gpuresample._runtime import checkpoint
 
 from ..base import Forest, Where
-from .leaf_index import LeafIndex
-from .meetings import count_meetings, over_rows, row_cost_of
+from .leaf_index import LeafIndex, LeafLists
+from .meetings import RowBatch, count_meetings, over_rows, row_cost_of
 from .on_device import ForestOnDevice, on_device
 
 # These make the median and the mean of absolute deviations estimate a normal's sd.
@@ -23,54 +23,57 @@ _MEAN_TO_SD = 1.2533
 _PAIR_COST = 4
 
 
+@solo_kernel()
 def _square_by_rows(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    start: int,
-    stop: int,
-    leaves: Array,
-    roots: Array,
-    spans: Array,
-    members: Array,
-    workspace: Array,
+    team: Team,
+    batch: RowBatch,
+    lists: LeafLists,
     classes: Array,
     sums: Array,
 ) -> None:
-    counts = workspace[item][0]
-    met = workspace[item][1]
-    for row in range(start + item, stop, workspace.shape[0]):
+    """Sum each row's squared numbers of meetings with the rows of its own class."""
+    counts = batch.counts[item]
+    met = batch.met[item]
+    for row in range(batch.start + item, batch.stop, batch.counts.shape[0]):
         total = 0
-        for place in range(count_meetings(row, leaves, roots, spans, members, counts, met)):
+        for place in range(count_meetings(row, lists, counts, met)):
             other = u64(met[u64(place)])
             total += i64(counts[other]) * i64(counts[other]) * i64(classes[other] == classes[row])
             counts[other] = np.int32(0)
         sums[row] = u64(total)
 
 
+class _Cells(NamedTuple):
+    """One tree's rows, in cells of the same leaf and class."""
+
+    tree: int
+    rows: Array
+    #: Where each cell starts, and the last one ends.
+    ends: Array
+
+
+@solo_kernel()
 def _square_by_trees(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    tree: int,
+    team: Team,
+    cells: _Cells,
     first_partner: int,
     stop_partner: int,
-    ends: Array,
     leaves: Array,
-    rows: Array,
     workspace: Array,
     sums: Array,
 ) -> None:
     """A squared count is a sum over pairs of trees: count the rows that meet in both of a pair.
 
-    ``rows`` are in the tree's order, and ``ends`` part them by leaf and class. So do ``sums``.
+    ``sums`` are in the order of the cells' rows.
     """
     counts = workspace[item]
+    rows = cells.rows
+    ends = cells.ends
     for partner in range(first_partner + item, stop_partner, workspace.shape[0]):
         theirs = leaves[partner]
-        orders = 1 + i64(partner != tree)
+        orders = 1 + i64(partner != cells.tree)
         for part in range(ends.shape[0] - 1):
             for place in range(ends[part], ends[part + 1]):
                 counts[u64(theirs[u64(rows[u64(place)])])] += np.int32(1)
@@ -81,21 +84,17 @@ def _square_by_trees(
                 counts[u64(theirs[u64(rows[u64(place)])])] = np.int32(0)
 
 
-_SQUARE_BY_ROWS = Kernel(_square_by_rows, solo=True)
-_SQUARE_BY_TREES = Kernel(_square_by_trees, solo=True)
-
-
 def _sums_by_trees(loaded: ForestOnDevice, index: LeafIndex, classes: Array) -> Array:
     """The route for large leaves, whose time does not depend on their size."""
-    backend, xp, (n_trees, n) = loaded.backend, loaded.backend.xp, index.leaves.shape
+    backend, xp, (n_trees, n) = loaded.backend, loaded.backend.xp, index.lists.leaves.shape
     max_nodes = int(np.diff(loaded.forest._roots).max())
-    fitting = backend.batch_size(1e-9, 4 * max_nodes, large=True)
-    step = max(16, backend.batch_size(_PAIR_COST * n, 1e-9))
+    fitting = backend.batch_size(n_bytes=4 * max_nodes, large=True)
+    step = max(16, backend.batch_size(cost=_PAIR_COST * n))
     totals, lock = backend.zeros(n, "uint64"), threading.Lock()
 
     def add_tree(tree: int, _: int) -> None:
-        rows = index.members[tree, :]
-        parts = xp.take(index.leaves[tree, :], rows), xp.take(classes, rows)
+        rows = index.lists.members[tree, :]
+        parts = xp.take(index.lists.leaves[tree, :], rows), xp.take(classes, rows)
         (changes,) = xp.nonzero((parts[0][1:] != parts[0][:-1]) | (parts[1][1:] != parts[1][:-1]))
         ends = xp.concat([backend.arange(0, 1), changes + 1, backend.arange(n, n + 1)])
         workspace = backend.zeros(
@@ -104,9 +103,9 @@ def _sums_by_trees(loaded: ForestOnDevice, index: LeafIndex, classes: Array) -> 
         sums, in_order = backend.zeros(n, "uint64"), backend.empty(n, "uint64")
         for first in range(tree, n_trees, step):
             checkpoint()
-            partners = (tree, first, min(first + step, n_trees))
-            arrays = (ends, index.leaves, rows, workspace, sums)
-            backend.launch(_SQUARE_BY_TREES, workspace.shape[0], *partners, *arrays)
+            partners = _Cells(tree, rows, ends), first, min(first + step, n_trees)
+            arrays = index.lists.leaves, workspace, sums
+            backend.launch(_square_by_trees, workspace.shape[0], *partners, *arrays)
         backend.put(in_order, rows, sums)
         with lock:
             totals[...] += in_order
@@ -173,7 +172,7 @@ def outlier_scores(
             sums = _sums_by_trees(loaded, index, classes)
         else:
             sums = backend.empty(n, "uint64")
-            over_rows(_SQUARE_BY_ROWS, index, loaded.runner, cost, lambda *_: (classes, sums))
+            over_rows(_square_by_rows, index, loaded.runner, cost, lambda *_: (classes, sums))
         raw = n / (backend.to_host(sums) / n_trees**2)
     scores = np.empty(n)
     by_class = np.split(raw, np.cumsum(np.bincount(codes))[:-1])

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
-from gpuresample._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._backend import Array, ceil_div, finishes_on_cpu, takes_tensors
+from gpuresample._backend.kernel import Team, f64, i64, solo_kernel, u64
 from gpuresample._heap import is_nearer, replace_farthest
 from gpuresample._inputs.options import flag, whole_number
 
 from ..base import Forest, Where
-from .leaf_index import LeafIndex
-from .meetings import count_meetings, over_rows, row_cost_of
+from .leaf_index import LeafIndex, LeafLists
+from .meetings import RowBatch, count_meetings, over_rows, row_cost_of
 from .on_device import ForestOnDevice, on_device
 
 _WORD = 32
@@ -32,60 +32,49 @@ def _share(row: int, other: int, count: int, n_trees: int, oob_bits: Array) -> f
     return f64(count) / f64(chances)
 
 
+@solo_kernel()
 def _write_proximities(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    start: int,
-    stop: int,
-    leaves: Array,
-    roots: Array,
-    spans: Array,
-    members: Array,
-    workspace: Array,
+    team: Team,
+    batch: RowBatch,
+    lists: LeafLists,
     oob_bits: Array,
     out: Array,
 ) -> None:
-    counts = workspace[item][0]
-    met = workspace[item][1]
-    for row in range(start + item, stop, workspace.shape[0]):
-        for place in range(count_meetings(row, leaves, roots, spans, members, counts, met)):
+    """Write each row's proximities to the rows that it meets. The others stay zero."""
+    counts = batch.counts[item]
+    met = batch.met[item]
+    for row in range(batch.start + item, batch.stop, batch.counts.shape[0]):
+        for place in range(count_meetings(row, lists, counts, met)):
             other = i64(met[u64(place)])
-            share = _share(row, other, counts[u64(other)], i64(leaves.shape[0]), oob_bits)
-            out[row - start, u64(other)] = share
+            share = _share(row, other, counts[u64(other)], i64(lists.leaves.shape[0]), oob_bits)
+            out[row - batch.start, u64(other)] = share
             counts[u64(other)] = np.int32(0)
-        out[row - start, row] = 1.0
+        out[row - batch.start, row] = 1.0
 
 
+@solo_kernel()
 def _keep_closest(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    start: int,
-    stop: int,
-    leaves: Array,
-    roots: Array,
-    spans: Array,
-    members: Array,
-    workspace: Array,
+    team: Team,
+    batch: RowBatch,
+    lists: LeafLists,
     oob_bits: Array,
     shares: Array,
     closest: Array,
 ) -> None:
     """Keep each row's closest in a heap by 2 - share, and then turn that into the share."""
-    counts = workspace[item][0]
-    met = workspace[item][1]
-    n_trees = i64(leaves.shape[0])
-    for row in range(start + item, stop, workspace.shape[0]):
-        heap = shares[row - start]
-        rows = closest[row - start]
+    counts = batch.counts[item]
+    met = batch.met[item]
+    n_trees = i64(lists.leaves.shape[0])
+    for row in range(batch.start + item, batch.stop, batch.counts.shape[0]):
+        heap = shares[row - batch.start]
+        rows = closest[row - batch.start]
         for slot in range(heap.shape[0]):
             heap[slot] = 2.0
             rows[slot] = -1
         replace_farthest(0.0, row, i64(heap.shape[0]), heap, rows)
-        n_met = count_meetings(row, leaves, roots, spans, members, counts, met)
+        n_met = count_meetings(row, lists, counts, met)
         for place in range(n_met):
             other = i64(met[u64(place)])
             distance = 2 - _share(row, other, counts[u64(other)], n_trees, oob_bits)
@@ -99,15 +88,11 @@ def _keep_closest(
             counts[u64(met[u64(place)])] = np.int32(0)
 
 
-_WRITE_PROXIMITIES = Kernel(_write_proximities, solo=True)
-_KEEP_CLOSEST = Kernel(_keep_closest, solo=True)
-
-
 def _oob_leaves_and_bits(loaded: ForestOnDevice) -> tuple[Array, Array]:
     """Return the leaves, and (rows, words) with a bit for each tree that a row is out of bag in."""
     backend, xp, n_trees = loaded.backend, loaded.backend.xp, loaded.trees.n_trees
     leaves = xp.concat([loaded.oob_leaves(trees) for trees in loaded.batches(16, None)])
-    bits = backend.zeros((-(-n_trees // _WORD), loaded.n), "int64")
+    bits = backend.zeros((ceil_div(n_trees, _WORD), loaded.n), "int64")
     for bit in range(min(_WORD, n_trees)):
         flags = xp.astype(leaves[bit::_WORD, :] >= 0, xp.int64)
         bits[: flags.shape[0], :] |= flags << bit
@@ -171,9 +156,9 @@ def proximity(
             )
         index = LeafIndex(leaves, loaded.trees, loaded.runner)
         if top_k is None:
-            kernel, outputs = _WRITE_PROXIMITIES, [backend.zeros((n, n))]
+            kernel, outputs = _write_proximities, [backend.zeros((n, n))]
         else:
-            kernel = _KEEP_CLOSEST
+            kernel = _keep_closest
             outputs = [backend.empty((n, top_k)), backend.empty((n, top_k), "int64")]
         over_rows(
             kernel,

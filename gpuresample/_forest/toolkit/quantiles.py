@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._backend import Array, ceil_div, finishes_on_cpu, takes_tensors
 from gpuresample._inputs.arrays import quantile_levels
 from gpuresample._inputs.options import flag
 
@@ -34,7 +34,7 @@ def _calibration(
     A quantile that lies too far out is drawn in by its level, which suits each row's own spread.
     One that is too far in is shifted, since the leaves may hold nothing far enough out.
     """
-    backend, xp, step = loaded.backend, loaded.backend.xp, -(-len(y) // _CALIBRATING_ROWS)
+    backend, xp, step = loaded.backend, loaded.backend.xp, ceil_div(len(y), _CALIBRATING_ROWS)
     n_trees = backend.to_host(xp.count_nonzero(shares.oob_leaves[:, ::step] >= 0, axis=0))
     (usable,) = np.nonzero((n_trees > 0) & (weights[::step] > 0))
     if not len(usable):

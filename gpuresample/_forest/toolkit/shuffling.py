@@ -1,21 +1,38 @@
 """Send out-of-bag rows down each tree again, with a group of features from another such row."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, f64, i64, u64
+from gpuresample._backend import Array, ceil_div
+from gpuresample._backend.kernel import Team, f64, i64, solo_kernel, tile_of, u64
 from gpuresample._draws.resampler import Resampler
 
-from ..layout import CODE_SHIFT, FEATURE_SHIFT, FIELD, LINK, VALUE
-from ..predict.traversal import DESCENT_COST, child_for
+from ..layout import FEATURE_SHIFT, LINK, ROW_BITS, ROW_MASK, VALUE
+from ..predict.traversal import DESCENT_COST, FlatTrees, child_for
 from .on_device import ForestOnDevice
 
 # Apart from the bags' stream, since the key may be the forest's own.
 _STREAM = (1 << 31) + 1
 _IN_BAG = 1 << 60
 _RESULT_BYTES = 64 << 20
+
+
+class _OobRows(NamedTuple):
+    #: (trees, rows): each tree's out-of-bag rows, and whose features each one gets. Others follow.
+    rows: Array
+    donors: Array
+    #: The rows of one work item.
+    part_size: int
+
+
+class _LabelledRows(NamedTuple):
+    X: Array
+    truth: Array
+    weights: Array
+    #: As in `ForestOnDevice`.
+    leaf_classes: Array
 
 
 def _loss(value: float, truth: float, n_classes: int, leaf_classes: Array) -> float:
@@ -28,9 +45,8 @@ def _follow_row(
     own: Array,
     donor: Array,
     stamp: int,
-    nodes: Array,
+    trees: FlatTrees,
     root: int,
-    sets: Array,
     group_of: Array,
     stamps: Array,
     detours: Array,
@@ -39,80 +55,70 @@ def _follow_row(
 
     No other group can change the row's leaf. The last group holds the features that stay.
     """
+    nodes = trees.nodes
     stamps[stamps.shape[0] - 1] = stamp
     count = 0
     start = 2 * root
     while nodes[u64(start + LINK)] >= 0:
         link = i64(nodes[u64(start + LINK)])
         feature = u64(link >> FEATURE_SHIFT)
-        child = child_for(own[feature], nodes[u64(start + VALUE)], link, sets)
-        other = child_for(donor[feature], nodes[u64(start + VALUE)], link, sets)
+        child = child_for(own[feature], nodes[u64(start + VALUE)], link, trees.sets)
+        other = child_for(donor[feature], nodes[u64(start + VALUE)], link, trees.sets)
         group = u64(group_of[feature])
         turns = i64(other != child) & i64(stamps[group] != stamp)
         stamps[group] = max(stamps[group], stamp * turns)
-        detours[u64(count)] = other << CODE_SHIFT | i64(group)
+        detours[u64(count)] = other << ROW_BITS | i64(group)
         count += turns
         start = 2 * (root + child)
     return nodes[u64(start + VALUE)], count
 
 
+@solo_kernel()
 def _shuffle_rows(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    part_size: int,
-    rows: Array,
-    donors: Array,
-    X: Array,
-    truth: Array,
-    weights: Array,
-    nodes: Array,
-    roots: Array,
-    sets: Array,
-    n_classes: int,
-    leaf_classes: Array,
+    team: Team,
+    oob: _OobRows,
+    data: _LabelledRows,
+    trees: FlatTrees,
     group_of: Array,
     workspace: Array,
     rises: Array,
 ) -> None:
     """Sum each class's rise in loss for each group, and in a last column the class's weight."""
-    n_parts = (rows.shape[1] + part_size - 1) // part_size
-    tree = item // n_parts
-    first = (item - tree * n_parts) * part_size
+    tree, first, stop = tile_of(item, i64(oob.rows.shape[1]), oob.part_size)
+    n_classes = i64(trees.shares.shape[1])
+    root = trees.roots[tree]
+    stamps = workspace[item][0]
     detours = workspace[item][1]
-    for place in range(first, min(first + part_size, rows.shape[1])):
-        if rows[tree, place] >= _IN_BAG:
+    for place in range(first, stop):
+        if oob.rows[tree, place] >= _IN_BAG:
             break
-        row = u64(rows[tree, place])
-        own = X[row]
-        donor = X[u64(donors[tree, place] & FIELD)]
-        value, count = _follow_row(
-            own, donor, place + 1, nodes, roots[tree], sets, group_of, workspace[item][0], detours
-        )
-        own_loss = _loss(value, truth[row], n_classes, leaf_classes)
-        rise = rises[item][i64(truth[row]) if n_classes > 0 else 0]
-        rise[rise.shape[0] - 1] += weights[row]
+        row = u64(oob.rows[tree, place])
+        own = data.X[row]
+        donor = data.X[u64(oob.donors[tree, place] & ROW_MASK)]
+        value, count = _follow_row(own, donor, place + 1, trees, root, group_of, stamps, detours)
+        own_loss = _loss(value, data.truth[row], n_classes, data.leaf_classes)
+        rise = rises[item][i64(data.truth[row]) if n_classes > 0 else 0]
+        rise[rise.shape[0] - 1] += data.weights[row]
         # All detours take a step in turn, so that their loads overlap.
         while count > 0:
             kept = 0
             for detour in range(count):
-                group = detours[u64(detour)] & FIELD
-                start = 2 * (roots[tree] + (detours[u64(detour)] >> CODE_SHIFT))
-                value = nodes[u64(start + VALUE)]
-                link = i64(nodes[u64(start + LINK)])
+                group = detours[u64(detour)] & ROW_MASK
+                start = 2 * (root + (detours[u64(detour)] >> ROW_BITS))
+                value = trees.nodes[u64(start + VALUE)]
+                link = i64(trees.nodes[u64(start + LINK)])
                 if link < 0:
-                    loss = _loss(value, truth[row], n_classes, leaf_classes)
-                    rise[u64(group)] += weights[row] * (loss - own_loss)
+                    loss = _loss(value, data.truth[row], n_classes, data.leaf_classes)
+                    rise[u64(group)] += data.weights[row] * (loss - own_loss)
                 else:
                     feature = u64(link >> FEATURE_SHIFT)
                     cell = donor[feature] if group_of[feature] == group else own[feature]
-                    detours[u64(kept)] = child_for(cell, value, link, sets) << CODE_SHIFT | group
+                    detours[u64(kept)] = (
+                        child_for(cell, value, link, trees.sets) << ROW_BITS | group
+                    )
                     kept += 1
             count = kept
-
-
-_SHUFFLE_ROWS = Kernel(_shuffle_rows, solo=True)
 
 
 def _disjoint_passes(groups: list[set[int]], n_features: int) -> list[tuple[list[int], np.ndarray]]:
@@ -132,14 +138,14 @@ class Shuffler:
         self, loaded: ForestOnDevice, truth: np.ndarray, groups: list[set[int]], key: np.uint64
     ) -> None:
         self._loaded, backend = loaded, loaded.backend
-        self._X = backend.contiguous(backend.to_float64(loaded.X))
-        self._truth, self._n_groups = backend.from_host(truth), len(groups)
+        X, self._n_groups = backend.contiguous(backend.to_float64(loaded.X)), len(groups)
+        self._data = _LabelledRows(X, backend.from_host(truth), loaded.weights, loaded.leaf_classes)
         self._passes = [
             (numbers, backend.from_host(places))
             for numbers, places in _disjoint_passes(groups, loaded.X.shape[1])
         ]
         self._draws = Resampler(backend, 1 << 31, key, _STREAM)
-        self._n_parts = -(-loaded.n // backend.tuning.solo_rows)
+        self._n_parts = ceil_div(loaded.n, backend.tuning.solo_rows)
 
     def orders(self, trees: range) -> tuple[Array, Array]:
         """Return each tree's out-of-bag rows in order, and shuffled, in the low bits of keys."""
@@ -147,7 +153,7 @@ class Shuffler:
         is_left_out = (loaded.in_bag(trees) > 0) | (loaded.weights == 0)
         rows = backend.arange(0, loaded.n) | xp.astype(is_left_out, xp.int64) * _IN_BAG
         draws = self._draws.indices(backend.arange(trees.start, trees.stop), loaded.n)
-        keys = rows | draws << CODE_SHIFT
+        keys = rows | draws << ROW_BITS
         return xp.sort(rows, axis=1, stable=False), xp.sort(keys, axis=1, stable=False)
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -164,15 +170,13 @@ class Shuffler:
 
         def shuffle(start: int, stop: int) -> None:
             some, n_items = trees[start:stop], (stop - start) * self._n_parts
-            orders = self.orders(some)
+            oob = _OobRows(*self.orders(some), backend.tuning.solo_rows)
             for numbers, group_of in self._passes:
                 rises = backend.zeros((n_items, forest.n_outputs, len(numbers) + 1))
                 backend.launch(
-                    _SHUFFLE_ROWS,
+                    _shuffle_rows,
                     n_items,
-                    *(backend.tuning.solo_rows, *orders, self._X, self._truth, loaded.weights),
-                    *(forest.nodes, forest.roots[some.start :], forest.sets, forest.n_classes),
-                    *(loaded.leaf_classes, group_of),
+                    *(oob, self._data, forest.flat.only(some), group_of),
                     backend.zeros((n_items, 2, len(numbers) + 1), "int64"),
                     rises,
                 )
@@ -180,6 +184,6 @@ class Shuffler:
                 out[start:stop, :, [*numbers, -1]] = backend.to_host(backend.xp.sum(parts, axis=1))
 
         tree_bytes = 48 * loaded.n + 3 * out[0].nbytes * self._n_parts
-        batch = backend.batch_size(3 * DESCENT_COST * loaded.n, tree_bytes, large=True)
+        batch = backend.batch_size(cost=3 * DESCENT_COST * loaded.n, n_bytes=tree_bytes, large=True)
         loaded.runner.run(shuffle, len(trees), batch, label="trees")
         return out

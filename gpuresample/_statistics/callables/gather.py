@@ -159,7 +159,7 @@ class _BoundCallable(BoundStatistic):
             self._renewals = self._probe().renewals(frames)
 
         cells = sum(sample.size for sample in samples) + prod(self.shape)
-        self.batch = backend.batch_size(cells, 8 * cells)
+        self.batch = backend.batch_size(cost=cells, n_bytes=8 * cells)
         # A vectorised function's overhead is paid once per batch, so its first call overstates.
         budget = _BATCH_SECONDS * (6 if self._is_vectorized else 1)
         self.batch = min(self.batch, max(1, int(budget / max(seconds, 1e-7))))

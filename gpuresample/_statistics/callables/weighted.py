@@ -47,7 +47,9 @@ class _BoundWeighted(BoundByWeights):
         self.shape, self.estimate = tuple(estimate.shape[:-1]), xp.reshape(estimate, (-1, 1))
         self._require_separate_rows()
         cells = sum(sample.size for sample in samples)
-        self.batch = resampling.batch or backend.batch_size(cells, 8 * self._plan.n, large=True)
+        self.batch = resampling.batch or backend.batch_size(
+            cost=cells, n_bytes=8 * self._plan.n, large=True
+        )
 
     def _require_separate_rows(self) -> None:
         backend, weights = self._backend, self._backend.zeros((2, self._plan.n)) + 1.0

@@ -9,12 +9,21 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuresample._backend import Array, plain_option
-from gpuresample._backend.kernel import MAX_WIDTH, Kernel, barrier, f64, i64, u64
+from gpuresample._backend.kernel import (
+    MAX_WIDTH,
+    Team,
+    barrier,
+    f64,
+    i64,
+    solo_kernel,
+    team_kernel,
+    u64,
+)
 from gpuresample._inputs.arrays import as_float64, quantile_levels
 
 from ..base import BoundByWeights, BoundStatistic, Resampling, Statistic
@@ -26,6 +35,18 @@ from .ranks import Ranks
 
 # Further quantiles walk on from the one before.
 _MAX_ANCHORS = 4
+
+
+class _SortedColumns(NamedTuple):
+    #: (columns, rows): the values in order, and the unit whose weight each has.
+    values: Array
+    units: Array
+    #: The quantile levels, in increasing order.
+    levels: Array
+    #: (anchors, columns): the places of the data's own quantiles, and last the number of values.
+    anchors: Array
+    #: Whether weights are counts, so that quantiles are interpolated as NumPy's are.
+    is_whole: int
 
 
 def _walk(
@@ -43,88 +64,68 @@ def _walk(
     return place, below
 
 
+@solo_kernel()
 def _find_quantiles(
-    item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    weights: Array,
-    units: Array,
-    ordered: Array,
-    anchors: Array,
-    below_anchors: Array,
-    levels: Array,
-    is_whole: int,
-    out: Array,
+    item: int, team: Team, weights: Array, data: _SortedColumns, below_anchors: Array, out: Array
 ) -> None:
+    """Walk from the anchors to one resample's quantiles of one column."""
     column = item // weights.shape[0]
     replicate = item - column * weights.shape[0]
-    n_anchors = i64(anchors.shape[0]) - 1
-    last = anchors[n_anchors, column] - 1
+    n_anchors = i64(data.anchors.shape[0]) - 1
+    last = data.anchors[n_anchors, column] - 1
     total = below_anchors[n_anchors, column, replicate]
     place = 0
     below = 0.0
-    for level in range(levels.shape[0]):
+    for level in range(data.levels.shape[0]):
         if level < n_anchors:
-            place = anchors[level, column]
+            place = data.anchors[level, column]
             below = below_anchors[level, column, replicate]
-        position = levels[level] * (total - is_whole)
-        rank = f64(i64(position)) if is_whole > 0 else position
-        place, below = _walk(weights[replicate], units[column], last, place, below, rank)
-        value = ordered[column, place]
+        position = data.levels[level] * (total - data.is_whole)
+        rank = f64(i64(position)) if data.is_whole > 0 else position
+        place, below = _walk(weights[replicate], data.units[column], last, place, below, rank)
+        value = data.values[column, place]
         if position > rank:
-            after, _ = _walk(weights[replicate], units[column], last, place, below, rank + 1)
-            value += (position - rank) * (ordered[column, after] - value)
+            after, _ = _walk(weights[replicate], data.units[column], last, place, below, rank + 1)
+            value += (position - rank) * (data.values[column, after] - value)
         out[level, column, replicate] = value if total > 0 else total / total
 
 
+@team_kernel(MAX_WIDTH)
 def _find_trimmed_mean(
-    item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    weights: Array,
-    units: Array,
-    ordered: Array,
-    anchors: Array,
-    below_anchors: Array,
-    levels: Array,
-    is_whole: int,
-    out: Array,
+    item: int, team: Team, weights: Array, data: _SortedColumns, below_anchors: Array, out: Array
 ) -> None:
+    """Walk to both cuts of one resample of one column, and average what lies between them."""
     column = item // weights.shape[0]
     replicate = item - column * weights.shape[0]
     own = weights[replicate]
-    ids = units[column]
-    values = ordered[column]
-    last = anchors[2, column] - 1
+    ids = data.units[column]
+    values = data.values[column]
+    last = data.anchors[2, column] - 1
     total = below_anchors[2, column, replicate]
-    cut = f64(i64(levels[0] * total)) if is_whole > 0 else levels[0] * total
-    low, _ = _walk(own, ids, last, anchors[0, column], below_anchors[0, column, replicate], cut)
+    cut = f64(i64(data.levels[0] * total)) if data.is_whole > 0 else data.levels[0] * total
+    low, _ = _walk(
+        own, ids, last, data.anchors[0, column], below_anchors[0, column, replicate], cut
+    )
     high, below = _walk(
         own,
         ids,
         last,
-        anchors[1, column],
+        data.anchors[1, column],
         below_anchors[1, column, replicate],
-        total - cut - is_whole,
+        total - cut - data.is_whole,
     )
     # About the lowest kept value, whose own share then does not matter.
     base = values[low]
     excess = 0.0
-    for place in range(low + 1 + lane, high, width):
+    for place in range(low + 1 + team.lane, high, team.width):
         excess += own[u64(ids[u64(place)])] * (values[u64(place)] - base)
-    scratch[lane] = excess
+    team.scratch[team.lane] = excess
     barrier()
-    if lane == 0:
+    if team.lane == 0:
         excess = (total - cut - below) * (values[high] - base)
-        for other in range(width):
-            excess += scratch[other]
+        for other in range(team.width):
+            excess += team.scratch[other]
         out[0, column, replicate] = base + excess / (total - 2 * cut)
-
-
-_FIND_QUANTILES = Kernel(_find_quantiles, solo=True)
-_FIND_TRIMMED_MEAN = Kernel(_find_trimmed_mean, MAX_WIDTH)
 
 
 @dataclass(repr=False)
@@ -183,7 +184,9 @@ class _BoundOrder(BoundByWeights):
         self.estimate = self._evaluate(self._weights(None))
         self._is_whole = not isinstance(plan.scheme, Bayesian)
         self.shape = (*statistic.levels.shape, *sample.columns)
-        most = backend.batch_size(self.estimate.size, 24 * self.estimate.size, large=True)
+        most = backend.batch_size(
+            cost=self.estimate.size, n_bytes=24 * self.estimate.size, large=True
+        )
         self.batch = min(weights_batch(self._table), most)
         self.labels = sample.column_names
         if statistic.levels.ndim and len(sample.columns) < 2:
@@ -238,15 +241,11 @@ class _BoundOrder(BoundByWeights):
             below = xp.concat([below, xp.broadcast_to(below[-1:, :], (shared, count))])
         out = backend.empty((len(self._given_order), width, count))
         backend.launch(
-            _FIND_TRIMMED_MEAN if self._is_trimmed_mean else _FIND_QUANTILES,
+            _find_trimmed_mean if self._is_trimmed_mean else _find_quantiles,
             width * count,
             weights,
-            self._units,
-            self._ordered,
-            self._anchors,
+            _SortedColumns(self._ordered, self._units, self._levels, self._anchors, self._is_whole),
             xp.reshape(below, (-1, width, count)),
-            self._levels,
-            int(self._is_whole),
             out,
             lanes=self._plan.n // 8,
         )

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gpuresample._backend import ceil_div
+
 from ..sample import Sample
 
 # More of the data would hardly change the choice.
@@ -28,7 +30,7 @@ def block_length(samples: list[Sample], is_geometric: bool) -> int:
 
 def _numeric_columns(sample: Sample) -> list[np.ndarray]:
     columns = sample.numbers(np.arange(min(sample.n, _MAX_ROWS))).T
-    return list(columns[:: max(1, -(-len(columns) // _MAX_COLUMNS))])
+    return list(columns[:: max(1, ceil_div(len(columns), _MAX_COLUMNS))])
 
 
 def _memory(series: np.ndarray) -> float:

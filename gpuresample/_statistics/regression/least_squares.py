@@ -109,7 +109,9 @@ class _BoundLinear(BoundRegression):
     def errors_batch(self) -> int:
         (k,), plan = self.shape, self._plan
         cells = (plan.n if plan.clusters is None else plan.n_units * k) + k * k
-        return min(self.batch, self._backend.batch_size(cells / 4, 32 * cells, large=True))
+        return min(
+            self.batch, self._backend.batch_size(cost=cells / 4, n_bytes=32 * cells, large=True)
+        )
 
 
 class _ResampledRows(_BoundLinear):
@@ -206,7 +208,7 @@ class _ResampledResiduals(_BoundLinear):
         self.error_factor = self.shortfall = (self._plan.n / degrees) ** 0.5
         # Without an intercept their mean is not zero.
         self._centred = self._residuals[0, :] - self._backend.xp.mean(self._residuals)
-        self.batch = self._backend.batch_size(self._plan.n, 2 * self._plan.n)
+        self.batch = self._backend.batch_size(cost=self._plan.n, n_bytes=2 * self._plan.n)
 
     def _weights(self, replicates: range | None) -> Array:
         """What stands in for weights here is the drawn residuals."""

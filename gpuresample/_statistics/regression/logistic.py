@@ -53,7 +53,7 @@ class _BoundLogistic(BoundRegression):
             )
         self._preconditioner = inverted(hessians)[0]
         self.estimate = backend.from_host(self._coefficients(self._whitening, self._start))
-        self.batch = backend.batch_size(n, 8 * (n + 4 * k * k) * 8, large=True)
+        self.batch = backend.batch_size(cost=n, n_bytes=8 * (n + 4 * k * k) * 8, large=True)
         self.has_closed_form = self._plan.is_exchangeable
 
     def _likelihood(self, whitening: Whitening, weights: Array | None = None) -> Likelihood:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, u64
+from gpuresample._backend.kernel import Team, solo_kernel, u64
 from gpuresample._runtime import Runner
 
 from ..sums.table import TermTable
@@ -63,11 +63,10 @@ def _radius(n0: float, n1: float, q0: float, q1: float, q2: float) -> float:
     return u if low < _FARTHEST else _INFINITY
 
 
+@solo_kernel()
 def _find_radii(
     item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
+    team: Team,
     directions: Array,
     errors: Array,
     sums: Array,
@@ -103,9 +102,6 @@ def _find_radii(
     radii[1, j, place] = _radius(n0, -n1, q0, -q1, q2)
 
 
-_FIND_RADII = Kernel(_find_radii, solo=True)
-
-
 class RestrictedWild:
     """Works from each unit's sums in the whitened basis.
 
@@ -136,7 +132,7 @@ class RestrictedWild:
         self._is_blind = backend.from_host(is_blind)
         self._blind_radius = np.inf if scale else 0.0
 
-        step = backend.batch_size(k**3, 16 * k * k)
+        step = backend.batch_size(cost=k**3, n_bytes=16 * k * k)
         self._outer = backend.zeros((k, k, k))
         for span in self._squares.spans(step):
             loadings = xp.permute_dims(self._loadings(*span), (1, 0, 2))
@@ -160,7 +156,7 @@ class RestrictedWild:
         return at_estimate, self._backend.xp.sum(loadings * self._directions, axis=2)
 
     def _square_terms(self, start: int, stop: int) -> Iterator[Array]:
-        step = self._backend.batch_size(1, 16 * self._directions.size)
+        step = self._backend.batch_size(cost=1, n_bytes=16 * self._directions.size)
         spans = ((first, min(first + step, stop)) for first in range(start, stop, step))
         parts = [self._own_scores(*span, self._loadings(*span)) for span in spans]
         own0, own1 = map(self._backend.xp.concat, zip(*parts, strict=True))
@@ -191,7 +187,7 @@ class RestrictedWild:
         sums = xp.reshape(self._sums.weighted(weights), (-1, k, count))
         squares = xp.reshape(self._squares.weighted(weights * weights), (3, k, count))
         radii = backend.empty((2, k, count))
-        backend.launch(_FIND_RADII, k * count, self._directions, self._errors, sums, squares, radii)
+        backend.launch(_find_radii, k * count, self._directions, self._errors, sums, squares, radii)
         return xp.reshape(
             xp.where(self._is_blind, self._blind_radius, radii * self._units), (-1, count)
         )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, Backend, home_of, host
+from gpuresample._backend import Array, Backend, ceil_div, home_of, host
 from gpuresample._backend.lazy import cached_property
 from gpuresample._inputs.arrays import TYPICAL_ROWS, as_float64, typical_values
 
@@ -172,7 +172,7 @@ class BoundMoments(BoundStatistic):
     def _centre(self, values: Array, low: np.ndarray, high: np.ndarray) -> Array:
         backend = self._resampling.backend
         if self._formula.order == 2:
-            spaced = values[:: -(-values.shape[0] // TYPICAL_ROWS), :]
+            spaced = values[:: ceil_div(values.shape[0], TYPICAL_ROWS), :]
             return typical_values(as_float64(spaced, backend), backend)
         if self._plan.size_varies and not self._is_counted:
             return backend.zeros((1, values.shape[1]))
@@ -227,7 +227,7 @@ class BoundMoments(BoundStatistic):
             return moments
 
         cells = self._plan.n * self._widths[0] * k
-        step = backend.batch_size(cells, 32 * cells)
+        step = backend.batch_size(cost=cells, n_bytes=32 * cells)
         parts = [
             self._two_pass(start + places[first : min(first + step, count)])
             for first in range(0, count, step)
@@ -262,7 +262,7 @@ class BoundMoments(BoundStatistic):
 
     def jackknife_batch(self, stream: int) -> int:
         n_terms = sum(total.shape[1] for total in self._jackknife_sums[0])
-        return self._resampling.backend.batch_size(n_terms, 16 * n_terms)
+        return self._resampling.backend.batch_size(cost=n_terms, n_bytes=16 * n_terms)
 
     def jackknife(self, stream: int, start: int, stop: int) -> Array:
         xp, terms = (

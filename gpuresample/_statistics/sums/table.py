@@ -28,7 +28,7 @@ class TermTable:
         self.n, self.n_terms = shape if clusters is None else (clusters.count, shape[1])
         self._terms: Any = terms
         self.values: Array | None = None
-        self.step = max(4, backend.batch_size(self.n_terms, 8 * self.n_terms))
+        self.step = max(4, backend.batch_size(cost=self.n_terms, n_bytes=8 * self.n_terms))
         n_bytes = 8 * self.n * self.n_terms
         can_stream = clusters is None and max_bytes < np.inf
         if can_stream and n_bytes > backend.affordable(min(n_bytes, int(max_bytes))):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, f64, prefetch, u64
+from gpuresample._backend import Array, ceil_div
+from gpuresample._backend.kernel import Kernel, Team, f64, prefetch, solo_kernel, u64
 from gpuresample._draws.base import Draws
 from gpuresample._draws.blocks import Blocks
 from gpuresample._draws.multipliers import PoissonCounts
-from gpuresample._draws.philox import draw_tile, drawn_row
+from gpuresample._draws.philox import DrawKey, draw_tile, drawn_row
 from gpuresample._draws.resampler import Resampler
 
 from .table import TermTable
@@ -30,28 +30,24 @@ _RUN = 1024
 _STREAMED_BATCH = 128
 
 
-def _sum_block(scratch: Array, tile: int, block: int, table: Array, n_terms: int, term: int) -> Any:
+def _sum_block(team: Team, tile: int, block: int, table: Array, n_terms: int, term: int) -> Any:
     """Sum one term over the four rows of a block, in pairs so that the additions overlap."""
-    a = table[u64(drawn_row(scratch, tile, block, 0) * n_terms + term)]
-    b = table[u64(drawn_row(scratch, tile, block, 1) * n_terms + term)]
-    c = table[u64(drawn_row(scratch, tile, block, 2) * n_terms + term)]
-    d = table[u64(drawn_row(scratch, tile, block, 3) * n_terms + term)]
+    a = table[u64(drawn_row(team, tile, block, 0) * n_terms + term)]
+    b = table[u64(drawn_row(team, tile, block, 1) * n_terms + term)]
+    c = table[u64(drawn_row(team, tile, block, 2) * n_terms + term)]
+    d = table[u64(drawn_row(team, tile, block, 3) * n_terms + term)]
     return (a + b) + (c + d)
 
 
 @cache
 def _fused_kernel(tile: int, n_terms: int) -> Kernel:
+    @solo_kernel(4 * tile, np.uint64)
     def sum_drawn_rows(
         item: int,
-        lane: int,
-        width: int,
-        scratch: Array,
+        team: Team,
         first_replicate: int,
         slice_rows: int,
-        stream: int,
-        key: Any,
-        n: int,
-        limit: Any,
+        draw: DrawKey,
         table: Array,
         totals: Array,
     ) -> None:
@@ -59,7 +55,7 @@ def _fused_kernel(tile: int, n_terms: int) -> Kernel:
         part = item // totals.shape[2]
         place = item - part * totals.shape[2]
         replicate = first_replicate + place
-        stop = min((part + 1) * slice_rows, n)
+        stop = min((part + 1) * slice_rows, draw.n)
         length = 0
         t0 = 0.0
         t1 = 0.0
@@ -70,60 +66,60 @@ def _fused_kernel(tile: int, n_terms: int) -> Kernel:
             length = min(4 * tile, stop - start)
             # Whole vectors of blocks are quicker than a few single ones.
             n_blocks = min(((length + 31) >> 5) << 3, tile)
-            draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
-            if n * n_terms > _CACHED_CELLS:
+            draw_tile(team, tile, start >> 2, n_blocks, replicate, draw)
+            if draw.n * n_terms > _CACHED_CELLS:
                 for word in range(4):
                     for block in range(n_blocks):
-                        cell = drawn_row(scratch, tile, block, word) * n_terms
+                        cell = drawn_row(team, tile, block, word) * n_terms
                         prefetch(table, cell)
                         if n_terms > 2:
                             prefetch(table, cell + n_terms - 1)
             for block in range(length >> 2):
-                t0 += _sum_block(scratch, tile, block, table, n_terms, 0)
+                t0 += _sum_block(team, tile, block, table, n_terms, 0)
                 if n_terms > 1:
-                    t1 += _sum_block(scratch, tile, block, table, n_terms, 1)
+                    t1 += _sum_block(team, tile, block, table, n_terms, 1)
                 if n_terms > 2:
-                    t2 += _sum_block(scratch, tile, block, table, n_terms, 2)
+                    t2 += _sum_block(team, tile, block, table, n_terms, 2)
                 if n_terms > 3:
-                    t3 += _sum_block(scratch, tile, block, table, n_terms, 3)
+                    t3 += _sum_block(team, tile, block, table, n_terms, 3)
                 if n_terms > 4:
-                    t4 += _sum_block(scratch, tile, block, table, n_terms, 4)
+                    t4 += _sum_block(team, tile, block, table, n_terms, 4)
         for term in range(n_terms):
             total = t0 if term == 0 else t1 if term == 1 else t2 if term == 2 else t3
             total = t4 if term == 4 else total
             for word in range(length & 3):  # the sample's last block may be short
-                total += table[drawn_row(scratch, tile, length >> 2, word) * n_terms + term]
+                total += table[drawn_row(team, tile, length >> 2, word) * n_terms + term]
             totals[term, part, place] = total
 
-    return Kernel(sum_drawn_rows, 4 * tile, np.uint64, solo=True)
+    return sum_drawn_rows
 
 
 @cache
 def _counting_kernel(tile: int) -> Kernel:
+    @solo_kernel(4 * tile, np.uint64)
     def sum_counted_rows(
         item: int,
-        lane: int,
-        width: int,
-        scratch: Array,
+        team: Team,
         first_replicate: int,
-        stream: int,
-        key: Any,
-        n: int,
-        limit: Any,
+        draw: DrawKey,
         table: Array,
         counts: Array,
         totals: Array,
     ) -> None:
-        """Count one replicate's rows in bytes, which none outgrows, and read the table in order."""
+        """Count one replicate's draws of each row in a byte, and then read the table in order.
+
+        The chance that any row is drawn 256 times is below 1e-490.
+        """
+        n = draw.n
         own = counts[item]
         replicate = first_replicate + item
         for start in range(0, n, 4 * tile):
             length = min(4 * tile, n - start)
             n_blocks = (length + 3) >> 2
-            draw_tile(0, 1, scratch, tile, start >> 2, n_blocks, replicate, stream, key, n, limit)
+            draw_tile(team, tile, start >> 2, n_blocks, replicate, draw)
             for word in range(4):
                 for block in range((length + 3 - word) >> 2):
-                    own[u64(drawn_row(scratch, tile, block, word))] += np.uint8(1)
+                    own[u64(drawn_row(team, tile, block, word))] += np.uint8(1)
         for start in range(0, n, _RUN):
             stop = min(start + _RUN, n)
             for term in range(table.shape[1]):
@@ -136,13 +132,12 @@ def _counting_kernel(tile: int) -> Kernel:
                     even += f64(own[stop - 1]) * table[stop - 1, term]
                 totals[term, item] += even + odd
 
-    return Kernel(sum_counted_rows, 4 * tile, np.uint64, solo=True)
+    return sum_counted_rows
 
 
-def _add_slices(
-    item: int, lane: int, width: int, scratch: Array, slices: Array, totals: Array
-) -> None:
-    """Add in a fixed order; that of an array library's sum depends on the batch's shape."""
+@solo_kernel()
+def _add_slices(item: int, team: Team, slices: Array, totals: Array) -> None:
+    """Add up one replicate's slices in a fixed order, which an array library does not promise."""
     term = item // totals.shape[1]
     place = item - term * totals.shape[1]
     total = 0.0
@@ -151,19 +146,16 @@ def _add_slices(
     totals[term, place] = total
 
 
-_ADD_SLICES = Kernel(_add_slices, solo=True)
-
-
 def weights_batch(table: TermTable) -> int:
     """Return how many replicates' weights to multiply the table by at once."""
     n, n_terms = table.n, table.n_terms
     # Callers make a few more arrays of the size of the totals.
     n_bytes = 8 * (n + 4 * n_terms)
     if n_terms <= _FUSED_TERMS:
-        return table.backend.batch_size(n, n_bytes / 2)
+        return table.backend.batch_size(cost=n, n_bytes=n_bytes / 2)
     # A product reads the whole table, which only a large batch repays.
     cost = n * min(1 + n_terms * _PRODUCT_COST, 4) / 4
-    return table.backend.batch_size(cost, n_bytes, large=True)
+    return table.backend.batch_size(cost=cost, n_bytes=n_bytes, large=True)
 
 
 class ResampledTotals(NamedTuple):
@@ -177,15 +169,17 @@ def resampled_totals(table: TermTable, draws: Draws) -> ResampledTotals:
     is_narrow = n_terms <= _FUSED_TERMS and table.values is not None
     if is_narrow and isinstance(draws, Resampler):
         route = _counted if n * n_terms > backend.tuning.gathered_cells else _fused
-        batch = backend.batch_size(n, 8 * n_terms * (n // backend.tuning.solo_rows + 4))
+        batch = backend.batch_size(
+            cost=n, n_bytes=8 * n_terms * (n // backend.tuning.solo_rows + 4)
+        )
         return ResampledTotals(partial(route, table, draws), batch)
     if is_narrow and isinstance(draws, Blocks):
         of_blocks = partial(draws.totals, draws.running_sums(table.values))
-        batch = backend.batch_size(8 * draws.n_blocks, 12 * draws.n_blocks)
+        batch = backend.batch_size(cost=8 * draws.n_blocks, n_bytes=12 * draws.n_blocks)
         return ResampledTotals(lambda *span: of_blocks(backend.arange(*span)), batch)
     if isinstance(draws, PoissonCounts):
         batch = max(weights_batch(table), _STREAMED_BATCH)
-        step = max(256, backend.batch_size(batch, 4 * (batch + n_terms)))
+        step = max(256, backend.batch_size(cost=batch, n_bytes=4 * (batch + n_terms)))
         return ResampledTotals(
             lambda *span: table.streamed(partial(draws.weights, backend.arange(*span)), step), batch
         )
@@ -197,14 +191,14 @@ def resampled_totals(table: TermTable, draws: Draws) -> ResampledTotals:
 def _counted(table: TermTable, draws: Resampler, start: int, stop: int) -> Array:
     backend, count = draws.backend, stop - start
     counts, totals = backend.zeros((count, draws.n), "uint8"), backend.zeros((table.n_terms, count))
-    arguments = start, *draws.kernel_arguments, table.values, counts, totals
+    arguments = start, draws.draw_key(draws.n), table.values, counts, totals
     backend.launch(_counting_kernel(backend.tuning.short_tile), count, *arguments)
     return totals
 
 
 def _fused(table: TermTable, draws: Resampler, start: int, stop: int) -> Array:
     backend, n_terms, count = draws.backend, table.n_terms, stop - start
-    n_slices = -(-table.n // backend.tuning.solo_rows)
+    n_slices = ceil_div(table.n, backend.tuning.solo_rows)
     overlaps = _FIRST_CACHE_CELLS < table.n * n_terms <= _CACHED_CELLS // 2
     slices = backend.empty((n_terms, n_slices, count))
     backend.launch(
@@ -212,12 +206,12 @@ def _fused(table: TermTable, draws: Resampler, start: int, stop: int) -> Array:
         n_slices * count,
         start,
         backend.tuning.solo_rows,
-        *draws.kernel_arguments,
+        draws.draw_key(draws.n),
         backend.xp.reshape(table.values, (-1,)),
         slices,
     )
     if n_slices == 1:
         return slices[:, 0, :]
     totals = backend.empty((n_terms, count))
-    backend.launch(_ADD_SLICES, n_terms * count, slices, totals)
+    backend.launch(_add_slices, n_terms * count, slices, totals)
     return totals

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows
+from gpuresample._backend import Array, Rows, ceil_div
 from gpuresample._backend.lazy import cached_property
 from gpuresample._linalg.design import Design, LinearModels
 from gpuresample._linalg.features import Centre, Magnify, Powers, Scale, Step
@@ -231,7 +231,7 @@ class LinearModelRoute(Route):
 
     def _predicts_as_scored(self, models: LinearModels, consumer: PredictionConsumer) -> bool:
         """Tell whether coefficients of raw powers can express the model, despite rounding."""
-        rows = np.arange(0, self.folds.n, -(-self.folds.n // 1000))
+        rows = np.arange(0, self.folds.n, ceil_div(self.folds.n, 1000))
         expected = self.backend.to_host(
             self.fit_rows(self.solved, self.all_rows, consumer).predict(rows)
         )[0]

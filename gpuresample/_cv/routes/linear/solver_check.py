@@ -14,7 +14,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
 
-from gpuresample._backend import host
+from gpuresample._backend import ceil_div, host
 from gpuresample._inputs.arrays import TYPICAL_ROWS
 from gpuresample._linalg.blocks import block_rows
 from gpuresample._linalg.features import Scale
@@ -61,7 +61,7 @@ def _sample(route: LinearModelRoute) -> tuple[np.ndarray, np.ndarray]:
 
 def _sizes_ratio(route: LinearModelRoute, candidate: Candidate) -> float:
     """Return the largest column's size, offset included, over the smallest one's spread."""
-    rows = np.arange(0, route.folds.n, -(-route.folds.n // (4 * TYPICAL_ROWS)))
+    rows = np.arange(0, route.folds.n, ceil_div(route.folds.n, 4 * TYPICAL_ROWS))
     sample = route.backend.to_host(route.data.features(candidate.steps, rows)(rows))
     sizes, spreads = np.abs(sample).max(axis=0), np.ptp(sample, axis=0)
     if Scale not in map(type, candidate.steps):  # a few huge values may lie in no sampled row

@@ -7,8 +7,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gpuresample._backend import Array, Backend
-from gpuresample._backend.kernel import Kernel, i64, u64
-from gpuresample._heap import TIE, offer
+from gpuresample._backend.kernel import Team, i64, solo_kernel, u64
+from gpuresample._heap import TIE
+
+from .heaps import Neighbours, Points, offer
 
 _LEAF_SIZE = 16
 # At most one node waits for each level.
@@ -27,42 +29,29 @@ def _gap(query: Array, boxes: Array, node: int) -> float:
     return total
 
 
+@solo_kernel(_STACK, np.int64)
 def _search_tree(
-    item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    boxes: Array,
-    points: Array,
-    positions: Array,
-    queries: Array,
-    own_positions: Array,
-    distances: Array,
-    nearest: Array,
+    item: int, team: Team, boxes: Array, points: Points, queries: Points, found: Neighbours
 ) -> None:
-    query = queries[item]
-    heap = distances[item]
+    """Offer one query the points of each leaf whose box is near enough. Scratch is the stack."""
+    query = queries.values[item]
     n_leaves = i64(boxes.shape[0]) >> 1
-    n = i64(points.shape[0])
-    scratch[0] = 1
+    n = i64(points.values.shape[0])
+    team.scratch[0] = 1
     height = 1
     while height > 0:
         height -= 1
-        node = i64(scratch[u64(height)])
-        if _gap(query, boxes, node) <= heap[0] * (1 + 2 * TIE):
+        node = i64(team.scratch[u64(height)])
+        if _gap(query, boxes, node) <= found.distances[item, 0] * (1 + 2 * TIE):
             while node < n_leaves:  # down the nearer side, so that the other may be skipped
                 node = 2 * node + i64(
                     _gap(query, boxes, 2 * node + 1) < _gap(query, boxes, 2 * node)
                 )
-                scratch[u64(height)] = node ^ 1
+                team.scratch[u64(height)] = node ^ 1
                 height += 1
             leaf = node - n_leaves
             for point in range(leaf * n // n_leaves, (leaf + 1) * n // n_leaves):
-                if positions[u64(point)] != own_positions[item]:
-                    offer(query, points[u64(point)], positions[u64(point)], heap, nearest[item])
-
-
-_SEARCH_TREE = Kernel(_search_tree, _STACK, np.int64, solo=True)
+                offer(queries, item, points, point, found)
 
 
 def suits_tree(n: int, width: int) -> bool:
@@ -90,9 +79,10 @@ class KdTree:
                     extreme(pairs[::2], pairs[1::2]),
                     level // 2,
                 )
-        self._arrays = [backend.from_host(x) for x in (boxes, points, order.astype(np.int64))]
+        self._boxes = backend.from_host(boxes)
+        self._points = Points(*map(backend.from_host, (points, order.astype(np.int64))))
 
-    def search(self, queries: Array, own: Array, distances: Array, nearest: Array) -> None:
+    def search(self, queries: Points, found: Neighbours) -> None:
         """Offer each query the points that may be among its nearest."""
-        arguments = *self._arrays, queries, own, distances, nearest
-        self._backend.launch(_SEARCH_TREE, queries.shape[0], *arguments)
+        arguments = self._boxes, self._points, queries, found
+        self._backend.launch(_search_tree, queries.values.shape[0], *arguments)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows
+from gpuresample._backend import Array, Rows, ceil_div
 from gpuresample._linalg.blocks import split
 from gpuresample._linalg.features import Scale
 
@@ -38,7 +38,11 @@ class NeighboursRoute(Route):
                 consumer.warn(MISSING_CLASS, RuntimeWarning)
             search = NeighbourSearch(data.features(self.steps, rows), rows)
             cells = len(self.candidates) * (data.n_classes or data.y.shape[1]) + self.strengths[-1]
-            step = max(self.backend.batch_size(1, 32 * cells), int(_VOTE_BYTES / (8 * cells)), 512)
+            step = max(
+                self.backend.batch_size(cost=1, n_bytes=32 * cells),
+                int(_VOTE_BYTES / (8 * cells)),
+                512,
+            )
             for some in split(rows, step):
                 assert isinstance(some, range)
                 consumer.put_rows(
@@ -64,7 +68,7 @@ class NeighboursRoute(Route):
             consumer.put_fold(slice(0, len(self.candidates)), fold, predict)
 
     def fitted(self, estimator: Any, X: Any, consumer: PredictionConsumer) -> Any:
-        rows = np.arange(0, self.folds.n, -(-self.folds.n // 256))
+        rows = np.arange(0, self.folds.n, ceil_div(self.folds.n, 256))
         sample = self.backend.to_host(self.data.features(self.steps, range(self.folds.n))(rows))
         low, centre, high = np.percentile(sample, [25, 50, 75], axis=0)
         final = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator

@@ -4,17 +4,16 @@ A matrix product gives lower bounds; only rows that pass them get their distance
 differences. So neither an offset nor the product's rounding can change a neighbour.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from gpuresample._backend import Array, Rows
-from gpuresample._backend.kernel import Kernel, u64
-from gpuresample._heap import TIE, offer, replace_farthest
+from gpuresample._backend import Array, Rows, ceil_div
+from gpuresample._backend.kernel import Team, team_kernel, u64
+from gpuresample._heap import TIE
 from gpuresample._linalg.blocks import block_rows, for_blocks
 from gpuresample._linalg.features import EPSILON, Features
 from gpuresample._runtime import checkpoint
 
+from .heaps import Neighbours, Points, offer, sort_heaps
 from .kd_tree import KdTree, suits_tree
 
 # Queries of one team.
@@ -23,64 +22,26 @@ _WIDE = 64
 _HEAP_COST = 4
 
 
-def _sort_heaps(
-    item: int, lane: int, width: int, scratch: Array, distances: Array, nearest: Array
-) -> None:
-    for size in range(distances.shape[1] - 1, 0, -1):
-        distance = distances[item, size]
-        position = nearest[item, size]
-        distances[item, size] = distances[item, 0]
-        nearest[item, size] = nearest[item, 0]
-        replace_farthest(distance, position, size, distances[item], nearest[item])
-
-
+@team_kernel(_TILE)
 def _keep_nearest(
-    item: int,
-    lane: int,
-    width: int,
-    scratch: Array,
-    bounds: Array,
-    queries: Array,
-    points: Array,
-    positions: Array,
-    own_positions: Array,
-    distances: Array,
-    nearest: Array,
+    item: int, team: Team, bounds: Array, queries: Points, points: Points, found: Neighbours
 ) -> None:
-    """Offer each point to each query of a tile; scratch holds the distances to beat."""
+    """Offer each point to each query of a tile, if its lower bound leaves it a chance."""
     first = item * _TILE
-    count = min(_TILE, queries.shape[0] - first)
-    for place in range(lane, count, width):
-        scratch[place] = distances[first + place, 0] * (1 + TIE)
+    count = min(_TILE, queries.values.shape[0] - first)
+    to_beat = team.scratch
+    for place in range(team.lane, count, team.width):
+        to_beat[place] = found.distances[first + place, 0] * (1 + TIE)
     for point in range(bounds.shape[0]):
         row = bounds[point]
         passes = 0
-        for place in range(lane, count, width):  # no branch, so that a CPU runs it on vectors
-            passes += row[u64(first + place)] <= scratch[u64(place)]
+        for place in range(team.lane, count, team.width):  # no branch, so a CPU uses vectors
+            passes += row[u64(first + place)] <= to_beat[u64(place)]
         if passes > 0:
-            for place in range(lane, count, width):
-                if row[u64(first + place)] <= scratch[u64(place)]:  # noqa: SIM102
-                    if positions[point] != own_positions[first + place]:
-                        offer(
-                            queries[first + place],
-                            points[point],
-                            positions[point],
-                            distances[first + place],
-                            nearest[first + place],
-                        )
-                        scratch[place] = distances[first + place, 0] * (1 + TIE)
-
-
-_KEEP_NEAREST = Kernel(_keep_nearest, _TILE)
-_SORT_HEAPS = Kernel(_sort_heaps, solo=True)
-
-
-@dataclass
-class Neighbours:
-    """(queries, k) positions in the training set, and squared distances, nearest first."""
-
-    positions: Array
-    distances: Array
+            for place in range(team.lane, count, team.width):
+                if row[u64(first + place)] <= to_beat[u64(place)]:
+                    offer(queries, first + place, points, point, found)
+                    to_beat[place] = found.distances[first + place, 0] * (1 + TIE)
 
 
 class NeighbourSearch:
@@ -89,7 +50,7 @@ class NeighbourSearch:
     def __init__(self, features: Features, train: Rows) -> None:
         self._features, self._backend = features, features.runner.backend
         backend, xp = self._backend, self._backend.xp
-        spaced = features(np.asarray(train[:: -(-len(train) // 256)]))
+        spaced = features(np.asarray(train[:: ceil_div(len(train), 256)]))
         self._axis = int(xp.argmax(xp.std(spaced, axis=0)))
         keys = self._keys(train)
         self._tree = None
@@ -126,36 +87,34 @@ class NeighbourSearch:
         keys, rows = self._keys(rows), np.asarray(rows)
         order = np.argsort(keys)
         found = Neighbours(backend.zeros((len(rows), k), "int64"), backend.zeros((len(rows), k)))
-        side = max(_TILE, int(backend.batch_size(1e-3, 16) ** 0.5) // _TILE * _TILE)
+        side = max(_TILE, int(backend.batch_size(cost=1e-3, n_bytes=16) ** 0.5) // _TILE * _TILE)
 
         def search(start: int, stop: int) -> None:
             some = order[start:stop]
             own = backend.from_host(rows[some] if skip_self else np.full(len(some), -1))
             part = Neighbours(found.positions[start:stop, :], found.distances[start:stop, :])
             part.distances[...] = np.inf
-            queries = self._features(rows[some])
+            queries = Points(self._features(rows[some]), own)
             if self._tree is None:
-                self._search(queries, keys[some], own, part, 2 * side)
+                self._search(queries, keys[some], part, 2 * side)
             else:
-                self._tree.search(queries, own, part.distances, part.positions)
-            backend.launch(_SORT_HEAPS, len(some), part.distances, part.positions)
+                self._tree.search(queries, part)
+            backend.launch(sort_heaps, len(some), part)
 
         # Each batch of queries prepares the points anew, which for wide ones is costly.
         tiles = 16 if self._tree else 1 + (self._features.width >= _WIDE)
         # A launch cannot be interrupted, and each query puts some multiple of k points in its heap.
-        batch = min(side * tiles, max(1, backend.batch_size(_HEAP_COST * k, 1e-9)))
+        batch = min(side * tiles, max(1, backend.batch_size(cost=_HEAP_COST * k)))
         self._features.runner.run(search, len(rows), batch)
         undo = backend.from_host(np.argsort(order))
         return Neighbours(
             xp.take(found.positions, undo, axis=0), xp.take(found.distances, undo, axis=0)
         )
 
-    def _search(
-        self, queries: Array, keys: np.ndarray, own: Array, found: Neighbours, step: int
-    ) -> None:
+    def _search(self, queries: Points, keys: np.ndarray, found: Neighbours, step: int) -> None:
         backend, xp = self._backend, self._backend.xp
-        centre = queries[len(keys) // 2, :]
-        width = queries.shape[1]
+        centre = queries.values[len(keys) // 2, :]
+        width = queries.values.shape[1]
         margin = 1 - 8 * EPSILON * (width + 4)
 
         def extended(block: Array, norm_column: int) -> Array:
@@ -166,7 +125,7 @@ class NeighbourSearch:
             out[:, norm_column] = margin * xp.vecdot(block, block)
             return out
 
-        right = extended(queries, width + 1).mT
+        right = extended(queries.values, width + 1).mT
         right[:width, :] *= -2.0
         starts = np.arange(0, len(self._sorted_keys), step)
         stops = np.minimum(starts + step, len(self._sorted_keys))
@@ -179,17 +138,9 @@ class NeighbourSearch:
                 break
             checkpoint()
             span = slice(int(starts[block]), int(stops[block]))
-            points = self._points[span, :]
-            bounds = extended(points, width) @ right
-            arguments = (
-                bounds,
-                queries,
-                points,
-                self._positions[span],
-                own,
-                found.distances,
-                found.positions,
-            )
-            backend.launch(_KEEP_NEAREST, -(-len(keys) // _TILE), *arguments, lanes=_TILE)
+            points = Points(self._points[span, :], self._positions[span])
+            bounds = extended(points.values, width) @ right
+            arguments = bounds, queries, points, found
+            backend.launch(_keep_nearest, ceil_div(len(keys), _TILE), *arguments, lanes=_TILE)
             if visit & (visit + 1) == 0:  # ever more seldom, since it waits for the device
                 reach = float(xp.max(found.distances[:, 0])) ** 0.5 * (1 + TIE)
