@@ -1,6 +1,8 @@
+import dataclasses
 import doctest
 import re
 import runpy
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,11 +15,42 @@ from .helpers import run_python
 PUBLIC = [getattr(space, name) for space in (gr, gr.stats, gr.schemes) for name in space.__all__]
 
 
-def test_public_names_exist_and_are_documented():
-    assert all(value.__doc__ for value in PUBLIC)
+@pytest.mark.parametrize("value", PUBLIC, ids=lambda value: value.__name__)
+def test_public_names_are_documented(value):
+    # A dataclass with no docstring gets its own signature as one.
+    assert value.__doc__
+    assert not value.__doc__.startswith(f"{value.__name__}(")
+    if dataclasses.is_dataclass(value):
+        public = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
+        assert [name for name in public if not re.search(rf"\b{name}\b", value.__doc__)] == []
+
+
+def test_public_names_are_listed():
     assert set(gr.__all__) <= set(dir(gr))
     with pytest.raises(AttributeError, match="bootstap"):
         _ = gr.bootstap
+
+
+SOURCES = {path: path.read_text() for path in (ROOT / "gpuresample").rglob("*.py")}
+
+
+def test_no_two_classes_share_a_name():
+    texts = [text for path, text in SOURCES.items() if path.name != "evidence.py"]  # old pickles'
+    names = Counter(re.findall(r"^class _?(\w+)", "".join(texts), re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_one_file_uses_the_private_names_of_scikit_learn():
+    from sklearn import metrics, model_selection, utils
+
+    owners = [utils, metrics.get_scorer("r2"), model_selection.GridSearchCV]
+    private = {name for owner in owners for name in dir(owner) if re.match("_[a-z]", name)}
+    users = set()
+    for path, text in SOURCES.items():
+        own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(self| =|,)", text))
+        if (set(re.findall(r'(?:\.|"|import )(_\w+)', text)) - own) & private:
+            users.add(path.name)
+    assert users == {"_sklearn.py"}
 
 
 def test_the_reference_lists_every_public_name():
@@ -40,7 +73,7 @@ print({"cupy", "pandas", "sklearn", "scipy.stats"} & set(sys.modules))
 def test_docstring_examples():
     runner = doctest.DocTestRunner()
     for value in PUBLIC:
-        for test in doctest.DocTestFinder().find(value, globs={"gr": gr, "np": np}):
+        for test in doctest.DocTestFinder().find(value, module=False, globs={"gr": gr, "np": np}):
             runner.run(test)
     assert runner.tries > 0
     assert runner.failures == 0

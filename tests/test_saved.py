@@ -1,5 +1,6 @@
 """What the first release pickled still opens, and gives the values that it gave then."""
 
+import io
 import pickle
 
 import pytest
@@ -34,3 +35,21 @@ def test_an_old_run_can_be_continued():
     with pytest.raises(ValueError, match="n_resamples=0"):
         made["mean"].interval(method="expanded BCa")
     assert made["wild"].pvalue().shape == (1 + X.shape[1],)
+
+
+class _PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module.startswith("gpuresample"):
+            assert module == "gpuresample"
+            assert name.split(".")[0] in gr.__all__
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", OBJECTS)
+def test_new_pickles_name_only_public_classes(name):
+    make, values_of = OBJECTS[name]
+    for one in (make(), pickle.loads(PATH.read_bytes())[0][name]):
+        values = values_of(one)
+        loaded = _PublicOnly(io.BytesIO(pickle.dumps(one))).load()
+        for found, expected in zip(values_of(loaded), values, strict=True):
+            assert_allclose(found, expected, 1e-12)

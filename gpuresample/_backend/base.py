@@ -31,7 +31,7 @@ def is_out_of_memory(error: Exception) -> bool:
 class Tuning:
     """The numbers by which one algorithm suits different hardware. A cost of 1 is one draw."""
 
-    #: Cost of one batch: enough to hide Python's overhead, little enough to feel Ctrl-C.
+    #: Cost of one batch: enough to hide Python's overhead, but short enough for a prompt Ctrl-C.
     batch_cost: float
     #: Temporaries of a batch of elementwise array calls.
     cache_bytes: int
@@ -46,7 +46,7 @@ class Tuning:
     solo_tile: int
     #: A smaller tile, so that memory loads overlap the next draws.
     short_tile: int
-    #: Rows that a solo team sums; a multiple of four times either tile.
+    #: Rows that a solo team sums. It is a multiple of the rows in either tile.
     solo_rows: int
     #: A table of more cells misses the cache, so draws are counted first and it is read in order.
     gathered_cells: float
@@ -160,7 +160,7 @@ class Backend(ABC):
         return self.xp.astype(array, self.xp.float64, copy=False)
 
     def reduce(self, function: Callable[..., Array], array: Array, axis: int) -> Array:
-        """Reduce a long axis, and keep it. Only a flat reduction is spread over a whole GPU."""
+        """Reduce a long axis, and keep it. CuPy spreads only a flat reduction over the GPU."""
         if array.size == array.shape[axis]:
             return function(array, keepdims=True)
         return function(array, axis=axis, keepdims=True)
@@ -171,7 +171,7 @@ class Backend(ABC):
 
     @abstractmethod
     def sorted_rows(self, matrix: Array) -> Array:
-        """The same with no order."""
+        """Return each float64 row's values in order. NaN goes last."""
 
     @abstractmethod
     def triangular_factor(self, matrix: Array) -> Array:
@@ -195,10 +195,10 @@ class Backend(ABC):
         """Refuse at once what would fail, or swap, only after the work is done."""
         if n_bytes > self.tuning.always_fits and n_bytes > (free := self.free_memory(n_bytes)):
             raise MemoryError(
-                f"{what} needs {_in_units(n_bytes)}, but {self.name} has "
-                f"{_in_units(free)} free. {hint}"
+                f"{what} needs {_readable(n_bytes)}, but {self.name} has "
+                f"{_readable(free)} free. {hint}"
             )
 
 
-def _in_units(n_bytes: int) -> str:
+def _readable(n_bytes: int) -> str:
     return f"{n_bytes / 1e9:,.2f} GB" if n_bytes >= 1e8 else f"{n_bytes / 1e6:.2f} MB"

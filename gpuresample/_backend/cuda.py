@@ -74,7 +74,7 @@ class CudaBackend(Backend):
         return self.xp.where(self.xp.isnan(array), np.nan, array)
 
     def reduce(self, function: Callable[..., Array], array: Array, axis: int) -> Array:
-        # CuPy gives a thread block to 32 columns, but to each row.
+        # Along axis 0 CuPy gives one thread block to 32 columns; along axis 1, one to each row.
         if array.ndim == 2 and axis == 0 and array.shape[0] >= _LONG and 1 < array.shape[1] < 1024:
             return super().reduce(function, self.contiguous(array.mT), 1).mT
         return super().reduce(function, array, axis)

@@ -14,12 +14,12 @@ _INFINITY = u64(0x7FF << 52)
 _NAN = u64(0xFFF << 51)
 # Nearly all keys differ within these leading bits, and insertion sorts the rest.
 _LEADING_BITS = 3 * _DIGIT
-#: A shorter row does not repay the buckets.
+#: A shorter row sorts faster without the buckets.
 SHORTEST = 700
 
 
 def _distribute(keys: Array, orders: Array, side: int, low: int, top: int, counts: Array) -> int:
-    """Sort by the bits from ``low`` to ``top``; return the side on which the keys end."""
+    """Sort by the bits from ``low`` to ``top``; return the buffer that holds the result."""
     for shift in range(low, top + 1, _DIGIT):
         source, target = keys[side], keys[1 - side]
         old, new = orders[side], orders[1 - side]

@@ -14,6 +14,7 @@ from gpuresample._backend import (
     choose_callback_backend,
     finishes_on_cpu,
     from_tensors,
+    home_of,
     library_of,
     move,
     on_host,
@@ -27,17 +28,20 @@ from gpuresample._runtime import ClusterWorkers, has_cluster
 from gpuresample._statistics.base import Resampling
 from gpuresample._statistics.callables.gather import omission_messages
 from gpuresample._statistics.catalogue import resolve
+from gpuresample._statistics.degeneracy import warn_of
 from gpuresample._statistics.reading.arrangement import arrange
+from gpuresample._statistics.reading.streams import read_streams
 
 from .continuation import earlier_replicates, fingerprint, require_same_call
 from .intervals.ends import Summary
-from .intervals.messages import degeneracy_messages, interval_messages, warn_of
+from .intervals.inputs import IntervalInputs
+from .intervals.messages import degeneracy_messages, interval_messages
 from .intervals.rules import IntervalRule
-from .replicates.replicator import Recipe, Replicator
+from .replicates.replicator import Replicator
 from .result import BootstrapResult, ConfidenceInterval, deliver
-from .run import Run, distribution_bytes, worst_error
+from .run import choose_method, complete, distribution_bytes, first_inputs, resumed, worst_error
 
-# Fewer replicates say little about their own Monte Carlo error.
+# The first round under `tolerance`. Fewer replicates say little about their Monte Carlo error.
 _FIRST_ROUND = 2000
 
 
@@ -155,16 +159,19 @@ def bootstrap(
     omits_nan = _omits(nan_policy, "nan_policy")
     omits_errors = _omits(on_error, "on_error")
     library = library_of(data)
-    arrangement = arrange(
+    axis, paired = whole_number(axis, "axis"), optional_flag(paired, "paired")
+    streams, arms = read_streams(
         from_tensors(data),
         statistic,
-        axis=whole_number(axis, "axis"),
-        paired=optional_flag(paired, "paired"),
+        axis=axis,
+        paired=paired,
         scheme=scheme,
         by=by,
         omits_nan=omits_nan,
     )
-    samples, plans = arrangement.samples, arrangement.plans
+    samples, plans = arrange(
+        streams, arms, paired=paired, omitting=statistic.reading if omits_nan else None
+    )
     bootstrap_result = from_tensors(bootstrap_result)
     earlier = earlier_replicates(bootstrap_result, n_resamples)
     done = 0 if earlier is None else earlier.shape[-1]
@@ -172,10 +179,13 @@ def bootstrap(
     total = most if tolerance is None else min(most, max(done, _FIRST_ROUND))
 
     name, of_data = _series_name(data), fingerprint(samples)
-    home, key = arrangement.home, key_from(random_state if rng is None else rng)
+    home, key = (
+        home_of(sample.values for sample in samples),
+        key_from(random_state if rng is None else rng),
+    )
 
     @finishes_on_cpu
-    def resample() -> tuple[Run, IntervalRule, Summary, Array]:
+    def resample() -> tuple[Replicator, IntervalInputs, IntervalRule, Summary, Array]:
         backend = callback_backend = choose_callback_backend(device, home)
         cells = sum(sample.size for sample in samples)
         if not statistic.is_callable:
@@ -184,52 +194,50 @@ def bootstrap(
         runner = make_runner(backend, n_jobs, progress)
         for_user = library if callback_backend is home else None
         resampling = Resampling(
-            runner,
-            callback_backend,
-            key,
-            most,
-            batch,
-            plans,
-            omits_nan,
-            omits_errors,
-            for_user,
-            arrangement.arm_plans,
+            runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors, for_user
         )
-        recipe = Recipe(statistic, samples, arrangement.streams, resampling, n_inner)
-
         with backend.activate(), ExitStack() as stack:
-            replicator = Replicator(recipe)
+            replicator = Replicator(statistic, samples, resampling, n_inner)
             if paired is None:
-                replicator.bound.require_unequal_lengths()
-            run, shape = Run(replicator, home), replicator.bound.shape
+                replicator.bound.refuse_if_paired()
+            inputs = first_inputs(replicator)
             if earlier is not None:
                 require_same_call(bootstrap_result, on_host(earlier), replicator, of_data)
-                is_ours = isinstance(bootstrap_result, BootstrapResult)
-                run.resume(earlier, bootstrap_result._inputs if is_ours else None)
-            rule = replace(asked, method=run.choose(None if method is None else asked.method))
+                inputs = resumed(inputs, earlier, getattr(bootstrap_result, "_inputs", None))
+            chosen = choose_method(
+                None if method is None else asked.method, replicator.bound, inputs
+            )
+            rule = replace(asked, method=chosen)
             if has_cluster():
-                build = recipe.for_workers(worker_device(device, home), n_resamples * cells)
+                build = replicator.for_workers(worker_device(device, home), n_resamples * cells)
                 workers = ClusterWorkers(build, serial=statistic.is_callable and n_jobs is None)
                 replicator.workers = stack.enter_context(closing(workers))
                 stack.callback(setattr, replicator, "workers", None)
-            summary = run.complete(rule, total, tolerance)
-            return run, rule, summary, move(backend.xp.reshape(run.replicates, (*shape, -1)), home)
+            inputs, summary = complete(replicator, inputs, rule, total, tolerance, home)
+            distribution = backend.xp.reshape(inputs.replicates, (*replicator.bound.shape, -1))
+            return (
+                replicator,
+                replace(inputs, replicates=None),
+                rule,
+                summary,
+                move(distribution, home),
+            )
 
-    run, rule, summary, distribution = resample()
+    replicator, inputs, rule, summary, distribution = resample()
     *shape, total = distribution.shape
-    messages = degeneracy_messages(summary, run.inputs.estimate, total, statistic.advice)
+    messages = degeneracy_messages(summary, inputs.estimate, total, statistic.advice)
     if tolerance is not None and (error := worst_error(summary)) >= tolerance:
         messages.append(
             f"`monte_carlo_error` is still {error:.3g} after {total:,} replicates, which is above "
             "`tolerance`. Raise `n_resamples`."
         )
     if omits_nan:
-        messages += omission_messages(statistic, data, samples[0].n, run.inputs.estimate)
-    warn_of(messages + interval_messages(summary, run.inputs, rule))
+        messages += omission_messages(statistic, data, samples[0].n, inputs.estimate)
+    warn_of(messages + interval_messages(summary, inputs, rule))
     lengths = tuple(plan.block_length for plan in plans)
     shaped = partial(deliver, shape=tuple(shape), home=home)
     result = BootstrapResult(
-        statistic=shaped(run.inputs.estimate),
+        statistic=shaped(inputs.estimate),
         standard_error=shaped(summary.standard_error),
         bias=shaped(summary.bias),
         confidence_interval=ConfidenceInterval(shaped(summary.low), shaped(summary.high)),
@@ -239,14 +247,14 @@ def bootstrap(
         method=rule.without_bca if summary.is_fallback.all() else rule.method,
         confidence_level=rule.confidence_level,
         alternative=rule.alternative,
-        device=run.replicator.resampling.backend.name,
-        arms=arrangement.arms,
+        device=replicator.resampling.backend.name,
+        arms=None if arms is None else arms.labels,
         block_length=lengths[0] if len(lengths) == 1 or not any(lengths) else lengths,
-        _labels=run.replicator.bound.labels,
+        _labels=replicator.bound.labels,
         _name=name,
         _fingerprint=of_data,
         _plans=[plan.summary for plan in plans],
-        _inputs=run.inputs,
+        _inputs=inputs,
     )
     return to_tensors(result, library)
 

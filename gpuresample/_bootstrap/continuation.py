@@ -12,7 +12,7 @@ from gpuresample._statistics.sample import Sample
 from .replicates.replicator import Replicator
 from .result import BootstrapResult
 
-# So many cells, with the estimate itself, tell one data set from another.
+# A digest of so many cells, together with the estimate, tells one data set from another.
 _CELLS = 4096
 
 

@@ -6,8 +6,9 @@ from gpuresample._backend import Array, choose_callback_backend, host, on_host
 from gpuresample._draws.philox import key_from
 from gpuresample._inputs.labels import row_codes
 from gpuresample._inputs.options import make_runner, whole_number
+from gpuresample._statistics.plan import Plan
 from gpuresample._statistics.sample import require_drawable
-from gpuresample._statistics.schemes import Plan, checked_scheme
+from gpuresample._statistics.schemes import checked_scheme
 
 
 def resample_indices(

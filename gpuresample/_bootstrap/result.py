@@ -1,7 +1,7 @@
 """What `bootstrap` returns."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from gpuresample._display.tables import Tabular
 from gpuresample._inputs.arrays import real_array
 from gpuresample._inputs.options import flag
 from gpuresample._runtime import Runner
+from gpuresample._statistics.degeneracy import warn_of
 
 from . import pictures
 from .intervals.ends import summarise
 from .intervals.inputs import IntervalInputs
-from .intervals.messages import interval_messages, warn_of
+from .intervals.messages import interval_messages
 from .intervals.pvalues import pvalues
 from .intervals.rules import IntervalRule
 from .intervals.simultaneous import MaximumStatistic
@@ -89,6 +90,19 @@ class BootstrapResult(Tabular):
     #: Of the data; results of the first release have none.
     _fingerprint: str | None = field(kw_only=True, default=None)
 
+    # Pickles name the public classes, and hold plain data, so that they outlive the code's layout.
+    __module__ = "gpuresample"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_inputs": self._inputs.to_plain()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        plain = state.pop("_evidence").to_plain() if "_evidence" in state else state["_inputs"]
+        vars(self).update(state, _inputs=IntervalInputs.from_plain(plain))
+
+    def __copy__(self) -> Self:
+        return self  # which is immutable, and keeps its data
+
     @property
     def n_resamples(self) -> int:
         """The number of replicates, with those of a continued run."""
@@ -121,7 +135,7 @@ class BootstrapResult(Tabular):
             if simultaneous := flag(simultaneous, "simultaneous"):
                 found.append(self._maximum(rule).interval(rule.confidence_level))
             if rule.is_calibrated or not simultaneous:
-                summary = summarise(self._replicates, self._inputs, rule, Runner(home))
+                summary = summarise(self._all_inputs, rule, Runner(home))
                 warn_of(interval_messages(summary, self._inputs, rule), stacklevel=4)
                 found.append((summary.low, summary.high))
         ends = np.min(found, axis=0)[0], np.max(found, axis=0)[1]
@@ -156,7 +170,7 @@ class BootstrapResult(Tabular):
             if simultaneous := flag(simultaneous, "simultaneous"):
                 found.append(self._maximum(rule).pvalues(values))
             if rule.is_calibrated or not simultaneous:
-                found.append(pvalues(self._replicates, values, self._inputs, rule, Runner(home)))
+                found.append(pvalues(values, self._all_inputs, rule, Runner(home)))
         return deliver(np.max(found, axis=0), shape, home)
 
     def _rule(self, method: Any, confidence_level: Any, alternative: Any) -> IntervalRule:
@@ -171,11 +185,12 @@ class BootstrapResult(Tabular):
         return home_of([self.bootstrap_distribution])
 
     @property
-    def _replicates(self) -> Array:
-        return self._home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
+    def _all_inputs(self) -> IntervalInputs:
+        replicates = self._home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
+        return replace(self._inputs, replicates=replicates)
 
     def _maximum(self, rule: IntervalRule) -> MaximumStatistic:
-        return MaximumStatistic(self._replicates, self._inputs, rule, Runner(self._home))
+        return MaximumStatistic(self._all_inputs, rule, Runner(self._home))
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row per output, under the input's column names."""
@@ -235,7 +250,10 @@ class BootstrapResult(Tabular):
         place = names.index(output) if output in names else output or 0
         if place not in range(len(names)):
             raise ValueError(f"`output` must be one of {names[:5]}, or a position; not {output!r}.")
-        ends, replicates = (table["low"][place], table["high"][place]), plain._replicates[place, :]
+        ends, replicates = (
+            (table["low"][place], table["high"][place]),
+            plain._all_inputs.replicates[place, :],
+        )
         ax = plots.axes(ax)
         pictures.histogram(
             ax, on_host(replicates), table["statistic"][place], ends, self._interval_name
@@ -249,6 +267,11 @@ class BootstrapResult(Tabular):
             f"BootstrapResult{arms}: {self._interval_name} from {self.n_resamples:,} resamples on "
             f"{self.device}"
         )
+
+
+ConfidenceInterval.__module__ = "gpuresample"
+ConfidenceInterval.__qualname__ = "BootstrapResult.ConfidenceInterval"
+BootstrapResult.ConfidenceInterval = ConfidenceInterval  # type: ignore[attr-defined]
 
 
 def _flat(array: Array) -> np.ndarray:

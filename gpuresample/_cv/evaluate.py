@@ -32,7 +32,7 @@ def evaluate(
     routing, sheet = assign_routes(task, estimators, obstacles), ScoreSheet(task, len(estimators))
     if task.options.verbose:
         print(
-            f"{len(task.folds)} folds for each of {len(estimators)} candidates: {routing.describe()}"
+            f"{len(task.folds)} folds for each of {len(estimators)} candidates:", routing.describe()
         )
     for numbers, route in routing.routes:
         with route.backend.activate():

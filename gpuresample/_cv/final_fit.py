@@ -5,10 +5,11 @@ from typing import Any
 
 from gpuresample._backend import on_host, use_device
 
+from .groups import group_params, mark_if_groups_ignored, why_bags_suffer
 from .planning import Routing
 from .refit.dispatch import data_for
 from .scoring.held_out import HeldOut
-from .task import Task, group_params, mark_if_groups_ignored
+from .task import Task
 
 
 def fit_to_all_rows(task: Task, routing: Routing, best: int, estimator: Any) -> Any:
@@ -22,9 +23,10 @@ def fit_to_all_rows(task: Task, routing: Routing, best: int, estimator: Any) -> 
                 return model
     device = task.options.device
     with nullcontext() if device is None else use_device(device):
-        params = (
-            group_params(estimator, task.groups, keeps_model=True, warn=task.warn) | task.fit_params
-        )
+        params = group_params(estimator, task.groups, keeps_model=True, is_final=True)
+        if why := why_bags_suffer(estimator, params):
+            task.warn(why, UserWarning)
+        params |= task.fit_params
         estimator.fit(data_for(task, [estimator]), *([] if task.y is None else [task.y]), **params)
     mark_if_groups_ignored(estimator, task.groups, params)
     return estimator

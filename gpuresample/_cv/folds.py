@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Rows, host, is_on_gpu, move
+from gpuresample._backend import Rows, home_of, host, is_on_gpu, move
 from gpuresample._backend.lazy import cached_property
+from gpuresample._sklearn import safe_indexing
 
 
 class Folds:
@@ -132,3 +133,19 @@ def _row_numbers(rows: Any, n: int, kind: str, fold: int) -> np.ndarray:
         )
     array = array.astype(np.int64, copy=False)
     return array % n if array.min() < 0 else array
+
+
+def rows_of(value: Any, rows: np.ndarray, n: int) -> Any:
+    """Select rows of whatever has one entry per row, and of each such value in a dict."""
+    if isinstance(value, dict):
+        return {
+            name: part if isinstance(part, dict) else rows_of(part, rows, n)
+            for name, part in value.items()
+        }
+    if is_on_gpu(value):
+        with (backend := home_of([value])).activate():
+            return backend.take_rows(value, rows)
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    if tuple(shape[:1]) != (n,):
+        return value
+    return value[rows] if type(value) is np.ndarray else safe_indexing(value, rows)

@@ -12,7 +12,6 @@ from gpuresample._inputs.options import one_of
 from .evaluate import evaluate
 from .planning import Routing, assign_routes
 from .refit.dispatch import refit_predictions
-from .routes.linear.solver_check import why_fit_differs
 from .scoring.held_out import HeldOut
 from .scoring.score_sheet import ScoreSheet
 from .task import Options, Task, like_input, with_host_options
@@ -124,7 +123,7 @@ def cross_val_predict(
 def _must_refit(task: Task, routing: Routing, estimator: Any) -> bool:
     """Tell, after a route has run, whether the estimator's own `fit` would give another model."""
     for _, route in routing.routes:
-        if why := why_fit_differs(route, 0, estimator):
+        if why := route.why_fit_differs(0, estimator):
             task.warn(f"{why} These results are those of its `fit`.", ConvergenceWarning)
             return True
     return False

@@ -61,6 +61,8 @@ class LoocvResult(Tabular):
         Where it ran.
     """
 
+    __module__ = "gpuresample"
+
     params: list[dict[str, Any]]
     mse: Any
     standard_error: Any
@@ -95,7 +97,7 @@ class LoocvResult(Tabular):
 
 
 class _SquaredErrors:
-    """A consumer that keeps sums of the squared errors, and all rows if that takes little memory."""
+    """Keeps sums of a route's squared errors, and all rows if that takes little memory."""
 
     needs_models = False
 

@@ -18,25 +18,21 @@ from gpuresample._inputs.labels import encode_classes
 from gpuresample._inputs.options import make_runner
 from gpuresample._linalg.features import width_after
 
-from .routes.base import PRODUCT_COST, Candidate, Dataset, Route, group_into_routes
-from .routes.linear.logistic import MAX_PARAMETERS, LogisticRoute
-from .routes.neighbours.route import NeighboursRoute
-from .routes.recognise import NoRouteError, recognise, weight_key
+from .pipelines import weight_key
+from .routes import recognise
+from .routes.base import PRODUCT_COST, Candidate, Dataset, NoRouteError, Route, group_into_routes
 from .task import Task
-
-_TOO_MANY = f"more than {MAX_PARAMETERS:,} logistic coefficients"
 
 
 @dataclass
 class Routing:
     routes: list[tuple[list[int], Route]] = field(default_factory=list)
     #: Why each remaining candidate is refitted.
-    refits: dict[int, str] = field(default_factory=dict)
+    refits: dict[int, NoRouteError] = field(default_factory=dict)
 
     @property
     def refits_suit_threads(self) -> bool:
-        """Tell whether only scikit-learn's own logistic solver, which frees the GIL, is left."""
-        return set(self.refits.values()) == {_TOO_MANY}
+        return bool(self.refits) and all(why.suits_threads for why in self.refits.values())
 
     def describe(self) -> str:
         names = [route.name for _, route in self.routes]
@@ -54,7 +50,7 @@ def assign_routes(task: Task, estimators: list[Any], obstacles: list[str | None]
             _require_known_params(task, estimator, candidate, obstacle)
             kinds.setdefault(is_classifier(estimator), {})[number] = candidate
         except NoRouteError as reason:
-            routing.refits[number] = str(reason)
+            routing.refits[number] = reason.with_traceback(None)
 
     for is_for_classes, candidates in kinds.items():
         try:
@@ -63,37 +59,25 @@ def assign_routes(task: Task, estimators: list[Any], obstacles: list[str | None]
             # Other candidates may take what these cannot, such as NaN through an imputer.
             if isinstance(reason, ValueError) and not routing.refits:
                 raise
-            routing.refits |= dict.fromkeys(candidates, str(reason))
+            routing.refits |= dict.fromkeys(candidates, NoRouteError(str(reason)))
             continue
         for number, candidate in list(candidates.items()):
-            if why := _obstacle(candidate, data, task, len(estimators)):
-                routing.refits[number] = why
+            try:
+                candidate.route.require_feasible(
+                    candidate, data, task.folds, is_alone=len(estimators) == 1
+                )
+            except NoRouteError as reason:
+                routing.refits[number] = reason.with_traceback(None)
                 del candidates[number]
         with data.runner.backend.activate():
             routing.routes += group_into_routes(candidates, data, task.folds)
     return routing
 
 
-def _obstacle(candidate: Candidate, data: Dataset, task: Task, n_candidates: int) -> str:
-    """Say why a candidate's route cannot take it on these data."""
-    size = (data.n_classes - 1) * min(candidate.width(data), task.n)
-    if candidate.route is LogisticRoute and size > MAX_PARAMETERS:
-        LogisticRoute(data, task.folds, [candidate])  # refuses what no solver could hold
-        return _TOO_MANY
-    # Alone it is an error. In a search it fails by itself, and spares the others.
-    if (
-        candidate.route is NeighboursRoute
-        and n_candidates > 1
-        and candidate.strength > task.folds.smallest_train
-    ):
-        return "more neighbours than training rows"
-    return ""
-
-
 def _require_known_params(
     task: Task, estimator: Any, candidate: Candidate, obstacle: str | None
 ) -> None:
-    known = set() if candidate.route is NeighboursRoute else {weight_key(estimator)}
+    known = {weight_key(estimator)} if candidate.route.takes_sample_weight else set()
     for name in task.fit_params.keys() - known:
         raise NoRouteError(f"no exact route for the fit parameter {name!r}")
     if obstacle:
@@ -127,8 +111,13 @@ def _dataset(task: Task, candidates: list[Candidate], is_for_classes: bool) -> D
 
     n, options = task.n, task.options
     width = max(width_after(candidate.steps, X.shape[1]) for candidate in candidates)
-    factors = {NeighboursRoute: n, LogisticRoute: 20 * len(task.folds) * len(candidates)}
-    cost = PRODUCT_COST * n * width * max(factors.get(c.route, width) for c in candidates)
+    n_fits = len(task.folds) * len(candidates)
+    cost = (
+        PRODUCT_COST
+        * n
+        * width
+        * max(c.route.products_per_cell(n, width, n_fits) for c in candidates)
+    )
     backend = choose_backend(options.device, task.home, cost, 8 * X.size + 64 * n)
     runner = make_runner(backend, options.n_jobs, options.progress)
     with backend.activate():

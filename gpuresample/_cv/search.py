@@ -1,9 +1,8 @@
 """`GridSearchCV`."""
 
-import inspect
 import time
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn import get_config, model_selection
@@ -16,10 +15,17 @@ from sklearn.utils.validation import check_is_fitted
 from gpuresample._backend import finishes_on_cpu, home_of, on_host, plain_option, takes_tensors
 from gpuresample._display import plots
 from gpuresample._inputs.options import one_of
+from gpuresample._sklearn import (
+    best_index,
+    metric_name,
+    require_refit_among,
+    takes_sample_weight,
+    validate_parameters,
+    with_constraints,
+)
 
 from .evaluate import evaluate
 from .final_fit import fit_to_all_rows
-from .routes.linear.solver_check import why_fit_differs
 from .scoring.results import flexibilities, results_table, simplest_within_one_error
 from .scoring.score_sheet import ScoreSheet
 from .scoring.scorers import Scorer, named_scorings
@@ -38,6 +44,7 @@ def _for_any_device(name: str) -> Any:
     return available_if(lambda self: hasattr(super(GridSearchCV, self), name))(method)
 
 
+@with_constraints(complexity=[callable, None], device=[str, None], progress=["boolean", None])
 class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
     """scikit-learn's grid search, in which folds and candidates share their work.
 
@@ -75,12 +82,8 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
     ({'alpha': 0.1}, {'alpha': 0.3}, 'least squares')
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **model_selection.GridSearchCV._parameter_constraints,
-        "complexity": [callable, None],
-        "device": [str, None],
-        "progress": ["boolean", None],
-    }
+    __module__ = "gpuresample"
+
     _takes_device_arrays = True
 
     def __init__(
@@ -119,14 +122,14 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
     @takes_tensors
     def fit(self, X: Any, y: Any = None, **params: Any) -> "GridSearchCV":
         """Score every candidate, and fit the best to all rows. ``params`` may hold ``groups``."""
-        self._validate_params()
+        validate_parameters(self)
         scorings = named_scorings(self.scoring)
         is_multimetric = not (
             self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)
         )
         if is_multimetric:
             check_scoring(self.estimator, self.scoring)
-            self._check_refit_for_multimetric(scorings)
+            require_refit_among(self, scorings)
         scorers = {
             name: check_scoring(self.estimator, scoring) for name, scoring in scorings.items()
         }
@@ -166,7 +169,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         sheet, routing = evaluate(task, estimators, scorings, pool=True)
         if callable(self.scoring) and "score" not in sheet.test:  # it returned a dict of scores
             is_multimetric = True
-            self._check_refit_for_multimetric(sheet.test)
+            require_refit_among(self, sheet.test)
         ranked_by = {name: self._ranking_scores(task, sheet, name, scorings) for name in sheet.test}
         results = results_table(sheet, candidates, ranked_by, task.folds.n_repeats)
 
@@ -186,7 +189,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         for numbers, route in routing.routes:
             best = fitted.get("best_index_")
             if best in numbers and (
-                why := why_fit_differs(route, numbers.index(best), estimators[best])
+                why := route.why_fit_differs(numbers.index(best), estimators[best])
             ):
                 task.warn(
                     f"{why} The scores and `best_estimator_` are those of the best fit, so a fresh "
@@ -209,7 +212,11 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         means = sheet.test[name].mean(axis=1)
         if not np.isnan(means).any():
             return means
-        metric = Scorer.make(scorings[name], self.estimator).metric_name if name in scorings else ""
+        metric = (
+            metric_name(Scorer.make(scorings[name], self.estimator).call)
+            if name in scorings
+            else ""
+        )
         decides = len(sheet.test) == 1 or name == self.refit
         if decides and metric == "roc_auc_score" and _some_test_lacks_a_class(task):
             raise ValueError(
@@ -232,7 +239,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         ranked_by: dict[str, np.ndarray],
         metric: Any,
     ) -> dict[str, Any]:
-        best = self._select_best_index(self.refit, metric, results)
+        best = best_index(self, metric, results)
         chosen = {
             "best_index_": best,
             "best_params_": results["params"][best],
@@ -327,11 +334,7 @@ def _weigh_scores(task: Task, scorers: dict[str, Any]) -> None:
     if get_config()["enable_metadata_routing"] or "sample_weight" not in task.fit_params:
         return
     for name, scorer in scorers.items():
-        if hasattr(scorer, "_accept_sample_weight"):
-            accepts = scorer._accept_sample_weight()
-        else:
-            accepts = "sample_weight" in inspect.signature(scorer).parameters
-        if accepts:
+        if takes_sample_weight(scorer):
             task.score_params[name] = {"sample_weight": task.fit_params["sample_weight"]}
         else:
             task.warn(

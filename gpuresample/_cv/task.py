@@ -2,9 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from gpuresample._backend import (
     plain_option,
 )
 from gpuresample._inputs.arrays import require_length, shape_of
-from gpuresample._inputs.labels import encode
 from gpuresample._inputs.options import make_runner
 
 from .folds import Folds
@@ -49,10 +47,6 @@ def with_host_options(estimator: Any) -> Any:
     return clone(estimator).set_params(**moved) if moved else estimator
 
 
-# Bags of fewer whole groups are so alike that the forest predicts worse.
-_ENOUGH_GROUPS = 20
-
-
 def _plain_targets(y: Any, estimator: Any) -> Any:
     """Undo the forms of y that scikit-learn would not recognise as labels, and so not stratify."""
     if is_classifier(estimator) and shape_of(y)[1:] == (1,) and not hasattr(y, "toarray"):
@@ -62,51 +56,6 @@ def _plain_targets(y: Any, estimator: Any) -> Any:
         if all(issubclass(kind, Real | np.bool_) for kind in set(map(type, cells))):
             return y.astype(np.array(cells).dtype)
     return y
-
-
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """Return the prefix of its fit parameters too, however deep the pipelines."""
-    prefix = ""
-    while hasattr(estimator, "steps"):
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    return prefix, estimator
-
-
-def mark_if_groups_ignored(estimator: Any, groups: Any, params: dict[str, Any]) -> None:
-    """Tell a forest that was fitted without the search's groups, so that its toolkit can refuse."""
-    final, got_them = _last_step(estimator)[1], any(name.endswith("groups") for name in params)
-    if groups is not None and not got_them and getattr(final, "_bags_groups", False):
-        final._ignores_groups = True
-
-
-def group_params(
-    estimator: Any, groups: Any, keeps_model: bool, warn: Callable[..., None] | None = None
-) -> dict[str, Any]:
-    """Return the fit parameter that hands the groups to an estimator that would go wrong without.
-
-    That is a nested search by groups, or a forest whose out-of-bag rows have twins in the bag.
-    ``warn`` is given for the fit to all rows.
-    """
-    if groups is None:
-        return {}
-    (prefix, final), routes = _last_step(estimator), get_config()["enable_metadata_routing"]
-    splits = "Group" in type(getattr(final, "cv", None)).__name__ and hasattr(final, "refit")
-    if routes and (splits or prefix):
-        return {}
-    bags = keeps_model and getattr(final, "_bags_groups", False) and final.bootstrap
-    if bags and (count := len(encode(groups, "`groups`")[0])) < _ENOUGH_GROUPS:
-        bags = final.oob_score and warn
-        if bags and warn:
-            warn(
-                f"For an honest `oob_score_`, the best forest's bags hold whole groups. With only "
-                f"{count} its trees are alike, so it may predict worse than the forests that were "
-                "scored. Leave `oob_score` off, and go by `best_score_`.",
-                UserWarning,
-            )
-    elif bags and isinstance(final.max_samples, Integral):  # a number of rows, not of groups
-        bags = final.oob_score
-    return {f"{prefix}groups": groups} if splits or bags else {}
 
 
 @dataclass

@@ -9,6 +9,7 @@ import numpy as np
 from gpuresample._backend import (
     Array,
     Backend,
+    Rows,
     ceil_div,
     from_tensors,
     home_of,
@@ -21,7 +22,7 @@ from gpuresample._runtime import Runner
 
 from .frames import as_frame, frame_values
 
-#: The evenly spaced rows that `typical_values` looks at.
+#: So many evenly spaced rows show a column's typical size.
 TYPICAL_ROWS = 63
 
 _HINTS = {
@@ -114,7 +115,7 @@ def require_finite(array: Array, name: str, runner: Runner) -> None:
 
 def require_squarable(array: Array, name: str, backend: Backend) -> None:
     """Refuse a matrix whose squared errors would all be zero, going by some of its rows."""
-    largest = np.abs(backend.to_host(array[:: ceil_div(array.shape[0], TYPICAL_ROWS), :])).max()
+    largest = np.abs(backend.to_host(evenly_spaced(array))).max()
     if 0 < largest < 1e-140:
         raise ValueError(f"{name} is so small that its squares vanish. Rescale it.")
 
@@ -153,8 +154,18 @@ def quantile_levels(q: Any) -> np.ndarray:
     return levels
 
 
+def evenly_spaced(matrix: Array) -> Array:
+    """Return a view of at most `TYPICAL_ROWS` of a matrix's rows."""
+    return matrix[:: ceil_div(matrix.shape[0], TYPICAL_ROWS), :]
+
+
+def spaced_rows(rows: Rows, count: int) -> np.ndarray:
+    """Return at most so many of these row numbers, evenly spaced."""
+    return np.asarray(rows[:: ceil_div(len(rows), count)])
+
+
 def typical_values(array: Array, backend: Backend) -> Array:
     """Return a value near each column's median, as one row: a centre that outliers do not move."""
-    spaced = array[:: ceil_div(array.shape[0], TYPICAL_ROWS), :]
+    spaced = evenly_spaced(array)
     middle = spaced.shape[0] // 2
     return backend.xp.sort(spaced, axis=0, stable=False)[middle : middle + 1, :]

@@ -22,35 +22,51 @@ def as_labels(labels: Any) -> np.ndarray:
     return array.astype(object) if array.dtype.kind == "T" else array
 
 
-def encode(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted distinct labels, and each row's place among them."""
-    codes = None
-    if hasattr(labels, "factorize") and labels.dtype.kind == "O":  # pandas hashes them faster
-        codes, labels = labels.factorize(use_na_sentinel=False)
-    array = as_labels(labels)
-    if array.ndim != 1:
-        raise ValueError(f"{name} must hold one label per row, not have shape {array.shape}.")
-    if array.dtype.kind in "biu" and codes is None and (dense := _encode_dense(array)):
+def factorise(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a vector's distinct values, missing ones too, and each cell's place among them.
+
+    Python objects come in order of appearance, and any other values sorted.
+    """
+    if array.dtype.kind in "biu" and (dense := _factorise_dense(array)):
         return dense
-    if (
-        array.dtype.kind == "O" and codes is None
-    ):  # hashing is much faster than sorting Python objects
-        places: dict[Any, int] = {}
-        codes = np.array([places.setdefault(label, len(places)) for label in array.tolist()])
-        array = np.fromiter(places, object, len(places))
-    if is_missing(array).any():
-        raise ValueError(f"{name} contains NaN or missing labels. Drop those rows.")
+    if array.dtype.kind != "O":
+        return np.unique(array, return_inverse=True)
+    # Hashing is much faster than sorting Python objects.
+    cells = array.tolist()
+    places = {value: place for place, value in enumerate(dict.fromkeys(cells))}
+    codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+    return np.fromiter(places, object, len(places)), codes
+
+
+def missing_labels(name: str) -> ValueError:
+    return ValueError(f"{name} contains NaN or missing labels. Drop those rows.")
+
+
+def encode(labels: Any, name: str, *, allow_missing: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct labels, and each row's place among them; -1 if it has none."""
+    if hasattr(labels, "factorize") and labels.dtype.kind == "O":  # pandas hashes them faster
+        codes, distinct = labels.factorize(use_na_sentinel=False)
+        distinct = as_labels(distinct)
+    elif (array := as_labels(labels)).ndim != 1:
+        raise ValueError(f"{name} must hold one label per row, not have shape {array.shape}.")
+    else:
+        distinct, codes = factorise(array)
+        if array.dtype.kind != "O" and not is_missing(distinct).any():
+            return distinct, codes
+    is_label, ranks = ~is_missing(distinct), np.full(len(distinct), -1)
+    if not (is_label.all() or (allow_missing and is_label.any())):
+        raise missing_labels(name)
     try:
-        distinct, ranks = np.unique(array, return_inverse=True)
+        distinct, ranks[is_label] = np.unique(distinct[is_label], return_inverse=True)
     except TypeError as error:
         raise TypeError(
             f"{name} has labels that cannot be sorted. Make them all strings or all numbers."
         ) from error
-    return distinct, ranks if codes is None else ranks[codes]
+    return distinct, ranks[codes]
 
 
-def _encode_dense(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Encode integers of a narrow range with no sort."""
+def _factorise_dense(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Integers of a narrow range need no sort."""
     low, high = (int(array.min()), int(array.max())) if len(array) else (0, 0)
     if high - low > len(array) or high >= 2**63:
         return None
@@ -61,9 +77,11 @@ def _encode_dense(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return distinct, offsets if occurs.all() else (np.cumsum(occurs) - 1)[offsets]
 
 
-def row_codes(labels: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
+def row_codes(
+    labels: Any, name: str, n: int, *, allow_missing: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """`encode` one label for each of ``n`` rows."""
-    distinct, codes = encode(labels, name)
+    distinct, codes = encode(labels, name, allow_missing=allow_missing)
     if len(codes) != n:
         raise ValueError(f"{name} has {len(codes):,} labels for {n:,} rows. Give one per row.")
     return distinct, codes

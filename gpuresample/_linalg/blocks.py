@@ -8,11 +8,11 @@ from typing import Any
 from gpuresample._backend import Backend, Rows, ceil_div, is_out_of_memory
 from gpuresample._runtime import Runner
 
-# Partial results of one pass. Their number fixes the order of a sum, so it is not the threads'.
+# Partial results of one pass. Their number fixes the order of a sum, so threads must not change it.
 _PARTS = 16
-# Fewer rows starve a matrix product, however wide they are.
+# A matrix product of fewer rows runs far below its peak speed, however wide they are.
 _MIN_ROWS = 256
-# Fewer blocks do not repay a thread.
+# For fewer blocks, starting a thread costs more than it saves.
 _THREADED_BLOCKS = 4
 
 
@@ -38,7 +38,7 @@ def split(rows: Rows, step: int) -> list[Rows]:
 
 
 def for_blocks(runner: Runner, rows: Rows, step: int, work: Callable[[range, Rows], None]) -> None:
-    """Call ``work(places, rows[places])`` on each block. As a batch's, it must be repeatable."""
+    """Call ``work(places, rows[places])`` on each block. It is repeated if memory runs out."""
 
     def call(places: Any) -> None:
         work(places, rows[places.start : places.stop])

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows, ceil_div
-from gpuresample._inputs.arrays import TYPICAL_ROWS
+from gpuresample._backend import Array, Rows
+from gpuresample._inputs.arrays import TYPICAL_ROWS, spaced_rows
 
 from .blocks import add_lists, block_rows, for_blocks, reduce_blocks
 from .features import Features
@@ -40,7 +40,7 @@ class Design:
         self.shift = np.zeros(self.width)
         if intercept:
             n_typical = TYPICAL_ROWS if self.width < len(rows) else _TYPICAL_WIDE_ROWS
-            spaced = np.asarray(rows[:: ceil_div(len(rows), n_typical)])
+            spaced = spaced_rows(rows, n_typical)
             columns = [features(spaced)]
             columns += [] if targets is None else [self.backend.take_rows(targets, spaced)]
             ordered = np.sort(np.hstack(list(map(self.backend.to_host, columns))), axis=0)
@@ -88,7 +88,7 @@ class Design:
         def products(rows: Rows) -> list[Array]:
             middle = self._weighted(self.shifted_features(rows), rows)
             ends = self._weighted(self.ones_and_targets(rows), rows)
-            # A matrix product first repacks its operands, which two vectors do not repay.
+            # A matrix product first repacks its operands, which is slower than two vector products.
             if 0 < ends.shape[1] <= 2:
                 cross = xp.stack([ends[:, j] @ middle for j in range(ends.shape[1])])
             else:

@@ -6,9 +6,9 @@ from math import comb
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows, ceil_div
+from gpuresample._backend import Array, Rows
 from gpuresample._backend.lazy import cached_property
-from gpuresample._inputs.arrays import TYPICAL_ROWS, typical_values
+from gpuresample._inputs.arrays import TYPICAL_ROWS, evenly_spaced, spaced_rows, typical_values
 from gpuresample._runtime import Runner
 
 from .blocks import block_rows, reduce_blocks
@@ -93,12 +93,12 @@ class Features:
     @cached_property
     def rounding(self) -> np.ndarray:
         """Each feature's relative error, if X came from float32."""
-        sample = self._X[:: ceil_div(self._X.shape[0], TYPICAL_ROWS), :]
+        sample = evenly_spaced(self._X)
         errors = rounding_of(self.runner.backend.to_host(sample).astype(np.float64))
         return errors if len(errors) == self.width else np.full(self.width, errors.max())
 
     def typical(self, rows: Rows) -> Array:
-        spaced = np.asarray(rows[:: ceil_div(len(rows), TYPICAL_ROWS)])
+        spaced = spaced_rows(rows, TYPICAL_ROWS)
         return typical_values(self(spaced), self.runner.backend)
 
     @staticmethod

@@ -11,7 +11,7 @@ from gpuresample._backend import Array, Rows
 from .blocks import add_lists, block_rows, reduce_blocks
 from .design import Design
 
-#: Steps are in whitened units: about the change of a typical row's log odds.
+#: A fit ends at this step size, which is about the change of a typical row's log odds.
 TOLERANCE = 1e-8
 _MAX_NEWTON_STEPS = 200
 _MAX_QUASI_NEWTON_STEPS = 40
@@ -19,10 +19,10 @@ _MAX_QUASI_NEWTON_STEPS = 40
 
 @dataclass(frozen=True)
 class Problems:
-    """Fits that differ in their penalty, and in the cell that decides their rows' weights."""
+    """Fits that differ in their penalty, and in their rows' weights: by fold, or by resample."""
 
     penalties: np.ndarray  # (problems, inputs), on each squared coefficient
-    cells: np.ndarray  # (problems,); all -1 for the design's own weights
+    cells: np.ndarray  # (problems,); each one's fold or resample; all -1 if there is none
 
     def __getitem__(self, which: Any) -> "Problems":
         return Problems(self.penalties[which], self.cells[which])
@@ -46,9 +46,11 @@ class Likelihood:
         self._classes = self._backend.arange(int(self._is_binary), n_classes)[:, None]
         self.size = (n_classes - 1) * directions.shape[1]
         #: The weight of a typical row.
-        self.unit_weight = 1.0
+        self.typical_weight = 1.0
         if design.weights is not None:
-            self.unit_weight = float(self._xp.mean(self._backend.take_rows(design.weights, rows)))
+            self.typical_weight = float(
+                self._xp.mean(self._backend.take_rows(design.weights, rows))
+            )
         #: Given problems' cells on the device and some rows, their (problems, rows) weights.
         self.cell_weights: Any = None
 
@@ -153,7 +155,7 @@ class Likelihood:
 
 
 def _regular(hessians: np.ndarray) -> np.ndarray:
-    """Add what rounding may have taken, so that a flat direction does not stop a solve."""
+    """Add a tiny ridge, so that a direction with no curvature does not make a solve fail."""
     lift = 1e-15 * np.trace(hessians, axis1=1, axis2=2) + 1e-200
     return hessians + lift[:, None, None] * np.eye(hessians.shape[1])
 
@@ -188,7 +190,7 @@ def newton(
         length = np.abs(steps[active]).max(axis=1)
         is_done = length < tolerance
         is_done[fell] |= -(gradient * steps[moved]).sum(axis=1) < 1e-13 * loss
-        is_done[fell] |= ~is_penalised[moved] & (loss < 1e-10 * likelihood.unit_weight)
+        is_done[fell] |= ~is_penalised[moved] & (loss < 1e-10 * likelihood.typical_weight)
         converged[active] = is_done & (is_penalised[active] | (length < max(tolerance, 1e-4)))
         active = active[~is_done]
         if not len(active):

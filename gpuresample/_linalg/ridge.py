@@ -81,7 +81,7 @@ class Products:
         standardise: bool = False,
     ) -> None:
         self._design, self._list_roots = design, roots
-        #: Whether any basis so far was beyond the cross-products.
+        #: Whether any basis so far was too ill-conditioned for Cholesky's method.
         self.is_ill_conditioned = False
         self._tolerance = EPSILON * max(n_rows, design.width)
         lead = design.lead
@@ -93,10 +93,10 @@ class Products:
             self._means = grams[:, :1, 1:] / self.weight[:, None, None]
             self._scatter = self._scatter - grams[:, 1:, :1] * self._means
         spread = np.diagonal(self._scatter, axis1=1, axis2=2)
-        # Variation in the last bits of a constant is rounding, not data.
+        # A column that varies only in its last bits counts as constant.
         self._noise = (4 * EPSILON * design.shift[lead:]) ** 2 * self.weight[:, None]
         self._varies = self._squares > self._noise
-        #: Sets so far from the design's shift that it cost digits. They need a design of their own.
+        #: Sets whose means lie so far from the design's shift that centring them lost digits.
         self.is_far = (self._varies & (spread * MAGNIFICATION < self._squares)).any(axis=1)
         #: (sets, features and targets): the weight of each squared coefficient in the penalty.
         self.penalty = np.ones_like(spread)
@@ -123,7 +123,7 @@ class Products:
             extra = alphas[start:] - basis.alpha
             if extra[-1] > 0:
                 self._diagonalise(basis)
-            # A stiffness is known only to within rounding of the largest.
+            # Eigenvalues are accurate only beside the largest, so a far alpha needs a new basis.
             softest, stiffest = basis.stiffness[:, :1], basis.stiffness[:, -1:]
             is_safe = (extra * stiffest <= MAGNIFICATION * (1 + extra * softest)).all(axis=0)
             stop = start + int(np.cumprod(is_safe).sum())
@@ -188,7 +188,7 @@ class Products:
         if alpha > 0:
             matrix = np.concatenate([matrix, np.sqrt(alpha) * metric * np.eye(width)], axis=1)
         left, values, right = np.linalg.svd(matrix * scales, full_matrices=False)
-        # A direction no larger than the data's own rounding along it is not data.
+        # A singular value below the data's own rounding error counts as zero.
         rounding = self._design.features.rounding[:width] * (alpha == 0)
         shifts = self._design.shift[self._design.lead :][:width] ** 2 * self.weight[:, None]
         errors = rounding * np.sqrt(self._squares[:, :width] + shifts) * scales[:, 0]
@@ -202,7 +202,7 @@ class Products:
         if (rank < np.count_nonzero(scales, axis=(1, 2))).any():
             # Scaling columns changed which solution is shortest: remove its part in the null space.
             null = (right.mT * ~kept)[..., ::-1]
-            # Rounding, which unequal scales would magnify.
+            # Such entries are rounding errors, which the unequal scales would magnify.
             null[np.abs(null) < max(self._tolerance, 4 * rounding.max())] = 0
             unscaled = metric * np.where(scales > 0, scales, 1.0).mT * null
             span = np.linalg.qr(unscaled).Q * ~kept[..., ::-1]

@@ -88,7 +88,7 @@ class Runner:
         return results
 
     def linear_algebra(self, dimension: int) -> AbstractContextManager[None]:
-        """Let BLAS use its own threads between runs only if the matrices repay them."""
+        """Let BLAS use its own threads between runs only for large matrices."""
         return (
             serial_blas() if self.n_jobs == 1 or dimension < _THREADED_DIMENSION else nullcontext()
         )

@@ -1,4 +1,4 @@
-"""Let a scikit-learn scorer score predictions that are already made."""
+"""Let a scikit-learn scorer score predictions that are made elsewhere."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,21 +8,18 @@ from sklearn.utils import get_tags
 
 
 class Replay:
-    """Stands in for a fitted estimator, and answers each named method with stored predictions."""
+    """Stands in for a fitted estimator, and answers one method with ``predictions()``."""
 
-    def __init__(self, estimator: Any, classes: Any, answers: dict[str, Any]) -> None:
-        self._tags = get_tags(estimator)
+    def __init__(
+        self, estimator: Any, classes: Any, method: str, predictions: Callable[[], Any]
+    ) -> None:
+        def respond(X: Any) -> Any:
+            return predictions()
+
+        self._tags, respond.__name__ = get_tags(estimator), method
+        setattr(self, method, respond)
         if is_classifier(estimator):
             self.classes_ = classes
-        self.__dict__.update({name: _method(name, answers[name]) for name in answers})
 
     def __sklearn_tags__(self) -> Any:
         return self._tags
-
-
-def _method(name: str, predictions: Any) -> Callable[[Any], Any]:
-    def respond(X: Any) -> Any:
-        return predictions
-
-    respond.__name__ = name
-    return respond

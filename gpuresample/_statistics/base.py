@@ -1,4 +1,4 @@
-"""What the bootstrap asks of a statistic, and of a statistic bound to its data."""
+"""What a resampling method asks of a statistic, and of a statistic bound to its data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from gpuresample._backend import Array, Backend, to_tensors
-from gpuresample._backend.lazy import cached_property
-from gpuresample._bootstrap.replicates.leave_outs import LeaveOuts
 from gpuresample._draws.base import Draws
 from gpuresample._draws.nested import Nested
 from gpuresample._runtime import Runner
 
+from .plan import Plan
 from .quantiles.ranks import Ranks
 from .sample import Reading, Sample, require_equal_lengths
-from .schemes import Plan, Scheme
+from .schemes import Scheme
 
 
 @dataclass(frozen=True)
 class Resampling:
-    """The settings of one call that estimators need."""
+    """How one call resamples: all that a statistic needs besides its samples."""
 
     runner: Runner
     #: The device whose arrays the user's own functions get.
@@ -38,8 +37,6 @@ class Resampling:
     omits_errors: bool
     #: The module of the tensors that the user's own functions get, if any.
     library: str | None
-    #: Where two arms share their clusters: each arm's own rows under the one plan.
-    arm_plans: list[Plan] | None = None
     #: If not 0, each resample is itself resampled so many times.
     n_inner: int = 0
 
@@ -52,10 +49,6 @@ class Resampling:
         if self.n_inner:
             return Nested(self.backend, draws.n, self.key, stream, draws, self.n_inner)
         return draws
-
-    @cached_property
-    def leave_outs(self) -> list[LeaveOuts]:
-        return [LeaveOuts(plan, self.n_resamples, self.backend) for plan in self.plans]
 
     def for_user(self, array: Any) -> Any:
         return to_tensors(array, self.library)
@@ -78,30 +71,38 @@ class BoundStatistic(ABC):
     labels: list[Any] | None = None
     #: The relative rounding error of one operation in the statistic.
     epsilon: float = float(np.finfo(np.float64).eps)
-    #: Whether its jackknife has a value for each unit, or else for each of the resampling's leave-outs.
-    has_whole_jackknife: bool = False
+    #: Whether it has `leave_one_out`, at little cost for each unit. If not, it has `on_subsets`.
+    has_leave_one_out: bool = False
     #: Whether it has `with_errors`, and `restricted_radii`.
     has_closed_form: bool = False
     has_restricted_radii: bool = False
+
+    # What it knows about its own bootstrap distribution.
     #: The interval that holds its level best, by the simulations in benchmarks/coverage.
     default_method: str = "expanded BCa"
     #: What turns the replicates' deviation into a standard error.
     error_factor: float = 1.0
-    #: The same for an expanded interval under a scheme with no jackknife; it may differ by output.
+    #: The same factor for an expanded interval under a scheme with no jackknife, by output.
     shortfall: Any = 1.0
-    #: As in `IntervalInputs`.
+    #: For quantiles, what their binomial interval needs.
     ranks: Ranks | None = None
+    #: (size, 2) chances that the truth lies below, and above, all that these data could give.
     beyond_sample: np.ndarray | None = None
 
     @abstractmethod
     def replicates(self, start: int, stop: int) -> Array:
         """Return the statistic of resamples ``start .. stop - 1``."""
 
-    @abstractmethod
-    def jackknife(self, stream: int, start: int, stop: int) -> Array:
-        """Return the statistic without each of these units, or groups of units, of one stream."""
+    def on_subsets(self, stream: int, is_kept: Array) -> Array:
+        """Return the statistic of each subset of one stream's units, given (count, units) flags."""
+        raise NotImplementedError
 
-    def jackknife_batch(self, stream: int) -> int:
+    def leave_one_out(self, stream: int, start: int, stop: int) -> Array:
+        """Return the statistic without each of one stream's units ``start .. stop - 1``."""
+        raise NotImplementedError
+
+    def subsets_batch(self, stream: int) -> int:
+        """Return how many values to ask of either of those at once."""
         return self.batch
 
     def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
@@ -112,8 +113,8 @@ class BoundStatistic(ABC):
         """Tell whether the statistic of the same data varies from call to call."""
         return False
 
-    def require_unequal_lengths(self) -> None:  # noqa: B027
-        """Refuse to treat samples as independent if the statistic shows that they are paired."""
+    def refuse_if_paired(self) -> None:  # noqa: B027
+        """Refuse to resample the samples apart if the statistic shows that they are paired."""
 
     def errors_batch(self) -> int:
         return max(1, self.batch // 4)
@@ -144,8 +145,7 @@ class BoundByWeights(BoundStatistic):
         with np.errstate(all="ignore"):
             return self._evaluate(self._weights(range(start, stop)))
 
-    def jackknife(self, stream: int, start: int, stop: int) -> Array:
-        is_kept = self._resampling.leave_outs[stream].kept(start, stop)
+    def on_subsets(self, stream: int, is_kept: Array) -> Array:
         with np.errstate(all="ignore"):
             return self._evaluate(self._backend.to_float64(is_kept))
 
@@ -196,6 +196,4 @@ class Statistic(ABC):
             )
 
     @abstractmethod
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic: ...
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic: ...

@@ -1,44 +1,72 @@
-"""Turn a name, a NumPy function or any callable into a `Statistic`."""
+"""The built-in statistics, and how a name or a function becomes a `Statistic`."""
 
-from collections.abc import Callable
+import inspect
+from functools import cache
 from typing import Any
 
 from gpuresample._inputs.options import flag, one_of
 
-from . import scores
 from .base import Statistic
-from .callables.gather import CallableStatistic
+from .callables.gather import CallableStatistic, rows
+from .callables.weighted import weighted
 from .difference import Difference
-from .quantiles.order_statistics import median
+from .quantiles.order_statistics import median, quantile, trimmed_mean
 from .regression.least_squares import ols
 from .regression.logistic import logistic
-from .sums import builtins
+from .scores import (
+    accuracy,
+    average_precision,
+    f1,
+    log_loss,
+    mae,
+    mse,
+    precision,
+    r2,
+    recall,
+    roc_auc,
+)
+from .sums.builtins import correlation, covariance, mean, ratio, std, sum, var
+from .sums.from_moments import from_moments
 
-_REDUCTIONS: dict[str, Callable[[], Statistic]] = {
-    "mean": builtins.mean,
-    "sum": builtins.sum,
-    "var": builtins.var,
-    "std": builtins.std,
-    "median": median,
-}
-_BY_NAME: dict[str, Callable[[], Statistic]] = {
-    **_REDUCTIONS,
-    "ratio": builtins.ratio,
-    "covariance": builtins.covariance,
-    "correlation": builtins.correlation,
-    "roc_auc": scores.roc_auc,
-    "average_precision": scores.average_precision,
-    "accuracy": scores.accuracy,
-    "precision": scores.precision,
-    "recall": scores.recall,
-    "f1": scores.f1,
-    "log_loss": scores.log_loss,
-    "mse": scores.mse,
-    "mae": scores.mae,
-    "r2": scores.r2,
-    "ols": ols,
-    "logistic": logistic,
-}
+#: What `gpuresample.stats` offers. Those that need no argument can also be named by a string.
+__all__ = [
+    "accuracy",
+    "average_precision",
+    "correlation",
+    "covariance",
+    "difference",
+    "f1",
+    "from_moments",
+    "log_loss",
+    "logistic",
+    "mae",
+    "mean",
+    "median",
+    "mse",
+    "ols",
+    "precision",
+    "quantile",
+    "r2",
+    "ratio",
+    "recall",
+    "roc_auc",
+    "rows",
+    "std",
+    "sum",
+    "trimmed_mean",
+    "var",
+    "weighted",
+]
+# NumPy's functions of these names run as the built-ins.
+_REDUCTIONS = ("mean", "sum", "var", "std", "median")
+
+
+@cache
+def _nameable() -> list[str]:
+    parameters = {name: inspect.signature(globals()[name]).parameters for name in __all__}
+    return [
+        name for name in __all__ if all(p.default is not p.empty for p in parameters[name].values())
+    ]
 
 
 def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
@@ -49,7 +77,7 @@ def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
     if isinstance(statistic, str) and statistic.lower() in ("quantile", "trimmed_mean"):
         raise ValueError(f"`statistic` needs a value: pass `gr.stats.{statistic.lower()}(0.1)`.")
     if isinstance(statistic, str):
-        return _BY_NAME[one_of(statistic, "statistic", _BY_NAME)]()
+        return globals()[one_of(statistic, "statistic", _nameable())]()
     if not callable(statistic):
         raise TypeError(
             "`statistic` must be a function, an object from `gr.stats` or a name such as "
@@ -58,8 +86,8 @@ def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
     name = getattr(statistic, "__name__", "")
     module = getattr(statistic, "__module__", None) or ""
     if name in _REDUCTIONS and (module == "numpy" or module.startswith(("cupy.", "jax."))):
-        return _REDUCTIONS[name]()
-    if module.startswith("gpuresample._bootstrap."):
+        return globals()[name]()
+    if module.startswith("gpuresample._statistics."):
         raise TypeError(f"`statistic` must be called first: pass `gr.stats.{name}(...)`.")
     return CallableStatistic(statistic, vectorized)
 
@@ -68,9 +96,8 @@ def difference(stat: Any, relative: bool = False) -> Statistic:
     """``A - B`` or ``(A - B) / B``: a statistic of the first arm against that of the second.
 
     ``data`` holds A's samples and then B's, or one set that ``by`` splits. The samples of one
-    arm are paired. Whether the two
-    arms are is the ``paired`` argument of `bootstrap`, which must be given if they are equally
-    long.
+    arm are paired. The ``paired`` argument of `bootstrap` says whether the two arms are, and must
+    be given if they are equally long.
 
     Parameters
     ----------

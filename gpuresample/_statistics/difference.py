@@ -1,5 +1,6 @@
 """One statistic compared between two arms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from .base import BoundStatistic, Resampling, Statistic
 from .sample import Sample, require_equal_lengths
 from .schemes import Scheme
 
-# The resamples of a smaller arm have too few distinct standard errors.
+# An arm of fewer units has too few distinct standard errors to studentize its resamples.
 _FEWEST_FOR_PIVOTS = 6
 
 
@@ -45,16 +46,14 @@ class Difference(Statistic):
             require_equal_lengths(samples)
         return [0] * half + [0 if paired else 1] * half
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         half = len(samples) // 2
-        arms = [replace(resampling, plans=[plan]) for plan in resampling.arm_plans or ()] or [
+        arms = [replace(resampling, plans=[plan]) for plan in resampling.plans[0].arms] or [
             resampling,
             resampling,
         ]
-        a = self.statistic.bind(samples[:half], streams[:half], arms[0])
-        b = self.statistic.bind(samples[half:], streams[half:], arms[1])
+        a = self.statistic.bind(samples[:half], arms[0])
+        b = self.statistic.bind(samples[half:], arms[1])
         return _BoundDifference(a, b, self.relative, min(plan.n_units for plan in resampling.plans))
 
 
@@ -71,9 +70,9 @@ class _BoundDifference(BoundStatistic):
         self.shape, self.labels, self.epsilon = a.shape, a.labels, max(a.epsilon, b.epsilon)
         self.estimate = self._compare(a.estimate, b.estimate)
         self.streams = a.streams | b.streams
-        self.batch, self.has_whole_jackknife = min(a.batch, b.batch), a.has_whole_jackknife
+        self.batch, self.has_leave_one_out = min(a.batch, b.batch), a.has_leave_one_out
         self.has_closed_form = a.has_closed_form and b.has_closed_form and a.streams != b.streams
-        # The skewness that BCa goes by is mostly noise when the arms are alike.
+        # BCa is not the default, since its estimate of skewness is mostly noise if arms are alike.
         # A symmetric interval does not suit a ratio, whose error grows with it.
         suits_pivots = self.has_closed_form and not relative and n_units >= _FEWEST_FOR_PIVOTS
         self.default_method = "symmetric" if suits_pivots else "expanded percentile"
@@ -88,16 +87,20 @@ class _BoundDifference(BoundStatistic):
     def replicates(self, start: int, stop: int) -> Array:
         return self._compare(*(arm.replicates(start, stop) for arm in self._arms))
 
-    def jackknife_batch(self, stream: int) -> int:
-        return min(arm.jackknife_batch(stream) for arm in self._arms if stream in arm.streams)
+    def subsets_batch(self, stream: int) -> int:
+        return min(arm.subsets_batch(stream) for arm in self._arms if stream in arm.streams)
 
-    def jackknife(self, stream: int, start: int, stop: int) -> Array:
+    def _where_used(self, stream: int, of_arm: Callable[[BoundStatistic], Array]) -> Array:
+        """An arm that does not use the stream keeps its estimate."""
         return self._compare(
-            *(
-                arm.jackknife(stream, start, stop) if stream in arm.streams else arm.estimate
-                for arm in self._arms
-            )
+            *(of_arm(arm) if stream in arm.streams else arm.estimate for arm in self._arms)
         )
+
+    def on_subsets(self, stream: int, is_kept: Array) -> Array:
+        return self._where_used(stream, lambda arm: arm.on_subsets(stream, is_kept))
+
+    def leave_one_out(self, stream: int, start: int, stop: int) -> Array:
+        return self._where_used(stream, lambda arm: arm.leave_one_out(stream, start, stop))
 
     def is_random(self) -> bool:
         return self._arms[0].is_random()

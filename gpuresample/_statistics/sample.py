@@ -39,8 +39,8 @@ class Sample:
     name: str
     is_whole: bool = False
     column_names: list[Any] | None = None
-    #: The frame that it came from.
-    frame: Any = None
+    #: Samples of the same stream are resampled together.
+    stream: int = 0
 
     @property
     def n(self) -> int:

@@ -33,12 +33,10 @@ class _Score(Statistic):
         is_loss = self.name in ("log_loss", "mse", "mae")
         self.bounds = (-inf if self.name == "r2" else 0, inf if is_loss else 1)
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         formula, *columns = self._terms(samples, resampling.backend)
         derived = [Sample(resampling.backend.xp.reshape(x, (-1,)), "`data`") for x in columns]
-        return BoundMoments(formula, derived, streams[0], resampling)
+        return BoundMoments(formula, derived, samples[0].stream, resampling)
 
     def _terms(self, samples: list[Sample], backend: Backend) -> tuple[Any, ...]:
         """Return a formula, and the values per row that it reads."""
@@ -47,8 +45,8 @@ class _Score(Statistic):
         if self.name != "r2":
             return MEAN, getattr(metrics, self.name).terms(xp, truth, predicted)
         # R^2 has no unit, and in that of the truth no square vanishes.
-        unit = ldexp(1.0, frexp(float(xp.max(xp.abs(truth))))[1] - 1)
-        truth, predicted = truth / unit, predicted / unit
+        scale = ldexp(1.0, frexp(float(xp.max(xp.abs(truth))))[1] - 1)
+        truth, predicted = truth / scale, predicted / scale
         return Formula(_share_explained, 2), truth, metrics.r2.terms(xp, truth, predicted)
 
 
@@ -82,13 +80,13 @@ class _LogLoss(_Score):
 
 
 class _RankingScore(_Score):
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         is_auc, backend = self.name == "roc_auc", resampling.backend
         (truth,) = positives(samples[:1], GREATER if is_auc else self.pos_label, self.label)
         scores = finite_numbers(samples[1].vector, samples[1].name, backend)
-        return _BoundRanking(backend.from_host(truth), scores, is_auc, streams[0], resampling)
+        return _BoundRanking(
+            backend.from_host(truth), scores, is_auc, samples[0].stream, resampling
+        )
 
 
 class _BoundRanking(BoundByWeights):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ..optional import given, optional, settings, st
-from .calls import CALLS
+from .calls import CALLS, X, Y
 
 arrays = optional("hypothesis.extra.numpy")
 
@@ -45,24 +45,43 @@ def is_deliberate(error):
     )
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", CALLS)
-@settings(max_examples=int(os.environ.get("ABUSE_EXAMPLES", 80)))
-@given(st.data(), st.sampled_from([0, 1, 2, 3, 7, 12, 12, 12]), st.sampled_from([0, 1, 2, 2, 3]))
-def test_odd_data(name, data, n, p):
-    X, y = data.draw(odd_array((n, p))), data.draw(odd_array((n,)))
-    before = repr(X), repr(y)
+def outcome(name, X, y):
+    """Return the call's result, or None if it is refused."""
     try:
-        found = np.asarray(CALLS[name](X, y))
+        return np.asarray(CALLS[name](X, y))
     except (TypeError, ValueError) as error:
         if not is_deliberate(error):
             raise
-    else:
-        if found.dtype.kind == "f" and name != "refit":  # the same values, as clean arrays
-            try:
-                clean = np.array(X, float), np.array(y, float)
-            except (TypeError, ValueError):
-                return
-            if all(np.asarray(part).dtype.kind != "U" for part in (X, y)):
-                np.testing.assert_allclose(found, CALLS[name](*clean), 1e-3, 1e-5)
-    assert (repr(X), repr(y)) == before
+        return None
+
+
+@st.composite
+def odd_tables(draw):
+    n, p = (
+        draw(st.sampled_from([0, 1, 2, 3, 7, 12, 12, 12])),
+        draw(st.sampled_from([0, 1, 2, 2, 3])),
+    )
+    return draw(odd_array((n, p))), draw(odd_array((n,)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("kind", [np.float16, np.int8, np.uint64, object])
+def test_good_data_in_odd_forms_are_accepted(name, kind):
+    found = CALLS[name](np.array(X[:12], kind, order="F"), Y[:12].astype(kind).tolist())
+    if name not in ("refit", "imputer"):  # scikit-learn's own dtypes, and an unseeded forest
+        np.testing.assert_allclose(found, CALLS[name](X[:12], Y[:12]), 1e-3, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CALLS)
+@settings(max_examples=int(os.environ.get("ABUSE_EXAMPLES", 80)))
+@given(odd_tables())
+def test_odd_data_fare_as_their_clean_values_do(name, table):
+    before, found = repr(table), outcome(name, *table)
+    assert repr(table) == before
+    if name != "refit" and all(np.asarray(part).dtype.kind in "biufO" for part in table):
+        expected = outcome(name, *(np.array(part, float) for part in table))
+        assert (found is None) == (expected is None)
+        if found is not None and found.dtype.kind == "f":
+            np.testing.assert_allclose(found, expected, 1e-3, 1e-5)

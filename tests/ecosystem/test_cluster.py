@@ -12,8 +12,9 @@ from sklearn.base import BaseEstimator
 from sklearn.tree import DecisionTreeRegressor
 
 import gpuresample as gr
-from gpuresample._backend import host, worker_device
+from gpuresample._backend import devices
 
+from .. import softgpu
 from ..optional import optional, pd
 from .calls import X, Y
 
@@ -158,6 +159,29 @@ def test_a_worker_that_dies_changes_nothing(client, tmp_path):
     assert_array_equal(spread.bootstrap_distribution, local.bootstrap_distribution)
 
 
-def test_workers_use_their_own_gpu(emulated):
-    assert worker_device("cuda:0", host) == worker_device(None, emulated) == "cuda"
-    assert (worker_device(None, host), worker_device("cpu", emulated)) == (None, "cpu")
+def _note_launches():
+    """Give this worker one software GPU, and have it note which kernels it launches there."""
+    softgpu.install()
+    from gpuresample._backend.cuda import CudaBackend
+
+    run, CudaBackend.launched = CudaBackend._run, set()
+
+    def noted(self, kernel, *arguments):
+        self.launched.add((self.name, kernel.body.__name__))
+        time.sleep(0.01)  # so that neither worker takes all the tasks
+        run(self, kernel, *arguments)
+
+    CudaBackend._run = noted
+
+
+def _launches():
+    return devices.all_backends()[1].launched
+
+
+def test_workers_use_their_own_gpu(client, software_gpu, cuda, monkeypatch):
+    # The caller names its second GPU. As under dask-cuda, each worker sees only one.
+    monkeypatch.setattr(devices, "_survey", lambda: ([cuda, cuda], ""))
+    client.run(_note_launches)
+    spread, local = both(client, lambda: gr.bootstrap(Y, "mean", rng=0, device="cuda:1"))
+    assert list(client.run(_launches).values()) == [{("cuda:0", "sum_drawn_rows")}] * 2
+    assert_array_equal(spread.bootstrap_distribution, local.bootstrap_distribution)

@@ -13,7 +13,7 @@ from gpuresample._runtime import Runner
 _QUARTILES = np.array([[0.0, 0.25, 0.5, 0.75, 1.0]])
 # Sorting a replicate, in the cost of draws.
 _SORT_COST = 8
-# A shorter row does not repay threads.
+# One thread sorts a shorter row faster than several can.
 _LONG = 1 << 19
 _SAMPLE = 4096
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from gpuresample._backend import Array
 from gpuresample._runtime import Runner
 
 from .distribution import Distribution, in_blocks
@@ -14,7 +13,7 @@ from .rules import IntervalRule
 
 # An output gets no interval from so few defined replicates, if most are undefined.
 _HANDFUL = 100
-# A statistic that rests on one or two units is undefined in more resamples than this share.
+# A resample misses two given units 13% of the time, and three 5%. This share lies between.
 _TWO_UNITS = 0.08
 
 
@@ -48,22 +47,20 @@ def has_too_few(
 
 
 def shows_no_spread(distribution: Distribution, rule: IntervalRule) -> np.ndarray:
-    """Equal values do not show that no other can occur. They do bound a quantile, though."""
+    """Tell where all replicates are equal. That bounds a quantile, but says nothing of a mean."""
     return (distribution.minimum == distribution.maximum) & (rule.method != "binomial")
 
 
-def summarise(
-    replicates: Array, inputs: IntervalInputs, rule: IntervalRule, runner: Runner
-) -> Summary:
+def summarise(inputs: IntervalInputs, rule: IntervalRule, runner: Runner) -> Summary:
     """Summarise (outputs, B) replicates."""
-    backend, (n_outputs, total) = runner.backend, replicates.shape
+    backend, (n_outputs, total) = runner.backend, inputs.replicates.shape
     table = np.zeros((n_outputs, len(Summary._fields)))
     inputs.prepare(rule)
 
     def summarise_block(outputs: slice) -> None:
         centre = inputs.estimate[outputs, None]
         distribution = Distribution(
-            replicates[outputs, :], backend, runner if n_outputs == 1 else None
+            inputs.replicates[outputs, :], backend, runner if n_outputs == 1 else None
         )
         mean, deviation = distribution.mean_and_deviation()
         is_constant = distribution.minimum == distribution.maximum
@@ -74,12 +71,14 @@ def summarise(
             ends, errors = _percentile(distribution, rule.levels[:, ::-1])
             ends = 2 * centre - ends
         elif rule.method == "studentized":
-            pivots, unit = inputs.pivots(replicates, outputs, deviation, backend)
+            pivots, standard_error = inputs.pivots(outputs, deviation)
             found = _percentile(Distribution(pivots, backend), rule.levels[:, ::-1])
-            shifts, errors = (np.where(unit == 0, 0.0, unit * part) for part in found)
+            shifts, errors = (
+                np.where(standard_error == 0, 0.0, standard_error * part) for part in found
+            )
             ends = centre - shifts
         elif rule.is_radial:
-            radii = inputs.radii(rule, replicates, outputs, deviation, backend)
+            radii = inputs.radii(rule, outputs, deviation)
             ends, errors = _radial(radii, centre, rule.levels[0, 1])
         else:
             ends, errors, is_fallback = read_off(distribution, inputs, outputs, rule)
@@ -89,8 +88,8 @@ def summarise(
             is_unsupported = np.isinf(ends)
         if rule.is_calibrated:
             is_unsupported |= shows_no_spread(distribution, rule)
-            if (blind := inputs.blind_tails(outputs)) is not None:
-                is_unsupported |= blind > rule.levels[0, 0]
+            if (least := inputs.least_tails(outputs)) is not None:
+                is_unsupported |= least > rule.levels[0, 0]
             ends = np.where(is_unsupported, [-np.inf, np.inf], ends)
             ends = np.minimum(np.maximum(ends, inputs.bounds[0]), inputs.bounds[1])
             errors[is_unsupported] = 0.0
@@ -104,7 +103,7 @@ def summarise(
         fields += [is_unsupported.any(axis=1, keepdims=True) & ~is_lost, is_lost]
         table[outputs] = np.concatenate(fields, axis=1)
 
-    in_blocks(summarise_block, replicates, runner)
+    in_blocks(summarise_block, inputs.replicates, runner)
     return Summary(*table.T)
 
 
@@ -122,7 +121,7 @@ def read_off(
     centre, levels, variance = inputs.estimate[outputs, None], rule.levels, None
     is_fallback, stretch = np.zeros(centre.shape, bool), None
     if rule.is_calibrated:
-        widening = inputs.widening_for(rule)[outputs]
+        widening = inputs.widening_for(rule).of(outputs)
         scores = widening.scores(levels) if scores is None else scores
         stretch = np.maximum(np.abs(scores) / widening.reach, 1)
         levels = ndtr(scores / stretch)

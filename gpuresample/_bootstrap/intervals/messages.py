@@ -1,7 +1,5 @@
 """Warnings about replicates and intervals that cannot be trusted."""
 
-import warnings
-
 import numpy as np
 
 from .ends import Summary
@@ -84,10 +82,3 @@ def degeneracy_messages(
             "It understates the error of a statistic with few values, such as a median of counts."
         )
     return messages
-
-
-def warn_of(messages: list[str], stacklevel: int = 3) -> None:
-    for message in messages:
-        from scipy.stats import DegenerateDataWarning  # slow to import, and seldom needed
-
-        warnings.warn(message, DegenerateDataWarning, stacklevel=stacklevel)

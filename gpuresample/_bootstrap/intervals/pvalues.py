@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from gpuresample._backend import Array
 from gpuresample._runtime import Runner
 
 from .distribution import Distribution, in_blocks
@@ -13,7 +12,7 @@ from .rules import IntervalRule
 
 
 def pvalues(
-    replicates: Array, null: np.ndarray, inputs: IntervalInputs, rule: IntervalRule, runner: Runner
+    null: np.ndarray, inputs: IntervalInputs, rule: IntervalRule, runner: Runner
 ) -> np.ndarray:
     """Return, per output, the tail probability at which the rule's interval reaches the null."""
     backend, out = runner.backend, np.empty(len(null))
@@ -21,7 +20,7 @@ def pvalues(
 
     def block(outputs: slice) -> None:
         centre, value = inputs.estimate[outputs, None], null[outputs, None]
-        distribution = Distribution(replicates[outputs, :], backend)
+        distribution = Distribution(inputs.replicates[outputs, :], backend)
         mean, deviation = distribution.mean_and_deviation()
         # Two columns: the chances that the parameter is at most the null, and at least the null.
         if rule.method == "normal":
@@ -29,11 +28,11 @@ def pvalues(
         elif rule.method == "basic":
             tails = distribution.tails(2 * centre - value, inputs.epsilon)[:, ::-1]
         elif rule.method == "studentized":
-            pivots, unit = inputs.pivots(replicates, outputs, deviation, backend)
-            observed = ratio(centre - value, unit)
+            pivots, standard_error = inputs.pivots(outputs, deviation)
+            observed = ratio(centre - value, standard_error)
             tails = Distribution(pivots, backend).tails(observed, inputs.epsilon)[:, ::-1]
         elif rule.is_radial:
-            radii = inputs.radii(rule, replicates, outputs, deviation, backend)
+            radii = inputs.radii(rule, outputs, deviation)
             beyond = [side.tails(abs(centre - value), inputs.epsilon)[:, 1:] for side in radii]
             tails = np.where(centre > value, beyond[0] / 2, 1 - beyond[1] / 2) * [1, -1] + [0, 1]
         else:
@@ -42,13 +41,13 @@ def pvalues(
             tails = np.maximum(tails, 1 / (distribution.count + 1))
         if rule.is_calibrated:
             tails = np.maximum(tails, shows_no_spread(distribution, rule))
-            if (blind := inputs.blind_tails(outputs)) is not None:
-                tails = np.maximum(tails, blind)
+            if (least := inputs.least_tails(outputs)) is not None:
+                tails = np.maximum(tails, least)
         sides = {"greater": tails[:, 0], "less": tails[:, 1], "two-sided": 2 * tails.min(axis=1)}
-        is_lost = has_too_few(distribution.count[:, 0], replicates.shape[1], inputs, rule)
+        is_lost = has_too_few(distribution.count[:, 0], inputs.replicates.shape[1], inputs, rule)
         out[outputs] = np.where(is_lost, np.nan, np.minimum(sides[rule.alternative], 1))
 
-    in_blocks(block, replicates, runner)
+    in_blocks(block, inputs.replicates, runner)
     return out
 
 
@@ -71,7 +70,7 @@ def _undo_levels(
     tails = np.where(is_beyond, 0.0, tails)
     if not rule.is_calibrated:
         return tails
-    widening, scores = inputs.widening_for(rule)[outputs], ndtri(tails)
+    widening, scores = inputs.widening_for(rule).of(outputs), ndtri(tails)
     if (np.abs(scores) > widening.reach).any():
         edges = read_off(distribution, inputs, outputs, rule, widening.reach * np.array([[-1, 1]]))[
             0
@@ -83,8 +82,8 @@ def _undo_levels(
     return widening.levels(scores)
 
 
-def ratio(shift: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    return np.where(shift == 0, 0.0, shift / unit)
+def ratio(shift: np.ndarray, standard_error: np.ndarray) -> np.ndarray:
+    return np.where(shift == 0, 0.0, shift / standard_error)
 
 
 def _undo_bca(tails: np.ndarray, bias: np.ndarray, acceleration: np.ndarray) -> np.ndarray:

@@ -17,37 +17,39 @@ from .rules import IntervalRule
 class MaximumStatistic:
     """The distribution of the largest standardised replicate (Westfall and Young 1993)."""
 
-    def __init__(
-        self, replicates: Array, inputs: IntervalInputs, rule: IntervalRule, runner: Runner
-    ) -> None:
+    def __init__(self, inputs: IntervalInputs, rule: IntervalRule, runner: Runner) -> None:
         backend, xp = runner.backend, runner.backend.xp
         self._estimate, self._alternative = inputs.estimate, rule.alternative
-        self._unit, lock = np.empty(len(inputs.estimate)), threading.Lock()
+        self._standard_error, lock = np.empty(len(inputs.estimate)), threading.Lock()
         errors = inputs.errors
-        # A pickle of one output may lack them, and has no others to be fair to.
-        is_studentized = errors is not None and (errors.is_available or len(self._unit) > 1)
+        # Studentizing puts outputs on one footing. A pickled result of a single one can do without.
+        is_studentized = errors is not None and (
+            errors.is_available or len(self._standard_error) > 1
+        )
         # Replicates that are not studentized need the widening that a single interval gets.
         is_widened = not is_studentized and rule.is_calibrated
         self._widening = inputs.widening_for(rule) if is_widened else None
-        maxima = backend.zeros(replicates.shape[1]) - np.inf
+        maxima = backend.zeros(inputs.replicates.shape[1]) - np.inf
         if is_studentized:
             inputs.standard_errors()
 
         def block(outputs: slice) -> None:
-            unit = deviation = Distribution(replicates[outputs, :], backend).mean_and_deviation()[1]
+            standard_error = deviation = Distribution(
+                inputs.replicates[outputs, :], backend
+            ).mean_and_deviation()[1]
             if not is_studentized:
-                pivots = inputs.scaled(replicates, outputs, backend.from_host(unit), backend)
+                pivots = inputs.scaled(outputs, backend.from_host(standard_error))
             else:
-                pivots, unit = inputs.pivots(replicates, outputs, unit, backend, LEAST_ERROR)
+                pivots, standard_error = inputs.pivots(outputs, standard_error, LEAST_ERROR)
             # An output that diverges says nothing about the others.
             diverges = np.isinf(deviation)
-            self._unit[outputs] = np.where(diverges, np.inf, unit)[:, 0]
+            self._standard_error[outputs] = np.where(diverges, np.inf, standard_error)[:, 0]
             is_left_out = xp.isnan(pivots) | backend.from_host(diverges)
             largest = xp.max(xp.where(is_left_out, -np.inf, self._signed(pivots)), axis=0)
             with lock:
                 maxima[...] = xp.maximum(maxima, largest)
 
-        in_blocks(block, replicates, runner)
+        in_blocks(block, inputs.replicates, runner)
         self._maxima = np.sort(backend.to_host(maxima))
         self._maxima = self._maxima[self._maxima > -np.inf]
         if not len(self._maxima):
@@ -63,7 +65,7 @@ class MaximumStatistic:
         if self._widening is not None:
             critical = -self._widening.scores(ndtr(-critical))[:, 0]
         with np.errstate(invalid="ignore"):
-            margin = np.where(self._unit == 0, 0.0, critical * self._unit)
+            margin = np.where(self._standard_error == 0, 0.0, critical * self._standard_error)
         return (
             self._estimate - np.where(self._alternative == "less", np.inf, margin),
             self._estimate + np.where(self._alternative == "greater", np.inf, margin),
@@ -71,7 +73,7 @@ class MaximumStatistic:
 
     def pvalues(self, null: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            observed = self._signed(ratio(self._estimate - null, self._unit))
+            observed = self._signed(ratio(self._estimate - null, self._standard_error))
         if self._widening is not None:
             observed = -ndtri(self._widening.levels(-observed[:, None]))[:, 0]
         count = len(self._maxima)

@@ -5,17 +5,16 @@ as known, where a t interval does not. An expanded interval (Hesterberg 2015) ma
 reading the distribution further out.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from gpuresample._statistics.schemes import Plan
+from gpuresample._statistics.plan import Plan
 
 from ..replicates.jackknife import Influence
 
-# Heavy tails lower the degrees of freedom no further, since one outlier would leave two.
+# Heavy tails lower the degrees of freedom only to this. Otherwise one outlier would leave two.
 _FEWEST_FOR_TAILS = 7
 # The bootstrap mean of k units is near normal up to this share of sqrt(k) standard errors.
 _REACH = 0.9
@@ -23,8 +22,7 @@ _FEWEST_BLOCKS = 4
 _MAX_AUTOCORRELATION = 0.97
 
 
-@dataclass(frozen=True)
-class Widening:
+class Widening(NamedTuple):
     """Arrays have a row for each output."""
 
     #: The true standard error over the replicates' deviation.
@@ -33,7 +31,7 @@ class Widening:
     #: Beyond this normal score the distribution of few units ends too soon, and is extrapolated.
     reach: np.ndarray
 
-    def __getitem__(self, outputs: slice) -> "Widening":
+    def of(self, outputs: slice) -> "Widening":
         return Widening(self.factor[outputs], self.degrees_of_freedom[outputs], self.reach[outputs])
 
     def scores(self, levels: np.ndarray) -> np.ndarray:
@@ -50,7 +48,7 @@ def no_widening(n_outputs: int) -> Widening:
 
 
 def by_counts(plans: list[Plan], n_outputs: int, shortfall: Any = 1.0) -> Widening:
-    """Go by the number of units, of several samples by the smallest, and by a known shortfall."""
+    """Widen by the number of units alone. Of several samples, the smallest counts."""
     factor = max(_variance_factor(plan) * _singleton_factor(plan) for plan in plans) ** 0.5
     degrees = min(plan.degrees_of_freedom for plan in plans)
     rows = np.ones((n_outputs, 1))

@@ -37,7 +37,7 @@ def _influence(values: Array, strata: Grouping | None, backend: Backend) -> Arra
     """Return how far each value lies below the mean of its stratum."""
     xp = backend.xp
     if strata is None:
-        # Going by the first value makes equal values cancel exactly.
+        # Subtracting the first value makes equal values cancel exactly.
         influence = values[:, :1] - values
         influence -= backend.reduce(xp.mean, influence, 1)
         influence *= 1 - 1 / values.shape[1]
@@ -65,16 +65,12 @@ def _by_stratum(values: Array, strata: Grouping | None, backend: Backend) -> Arr
 
 def _sums(replicator: Replicator, stream: int) -> tuple[int, np.ndarray, np.ndarray]:
     """Return a stream's count, its largest influences, and its sums in units of those."""
-    resampling, backend, xp, plan = (
-        replicator.resampling,
-        replicator.resampling.backend,
-        replicator.resampling.backend.xp,
-        replicator.resampling.plans[stream],
-    )
+    backend, plan = replicator.resampling.backend, replicator.resampling.plans[stream]
+    xp = backend.xp
     count, strata = plan.n_units, plan.strata
     units = np.array([count]) if strata is None else strata.sizes
-    if not replicator.bound.has_whole_jackknife:
-        groups = resampling.leave_outs[stream]
+    if not replicator.bound.has_leave_one_out:
+        groups = replicator.leave_outs[stream]
         count, strata, units = groups.count, groups.strata, groups.units
     influence = _influence(
         replicator.fill(stream, backend.empty((replicator.size, count))), strata, backend
@@ -106,7 +102,7 @@ def _sums(replicator: Replicator, stream: int) -> tuple[int, np.ndarray, np.ndar
         )
         # Noise on top of a slow process hides it at the first lag, but not further out.
         rho = np.maximum(near, np.where(far > 2 / count**0.5, np.abs(far) ** (1 / lag), -1))
-        sums[-1] = rho + (1 + 3 * rho) / count  # with its bias in a short series
+        sums[-1] = rho + (1 + 3 * rho) / count  # this corrects its bias in a short series
     return count, backend.to_host(scale)[:, 0], sums
 
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from gpuresample._backend import Array, Backend, ceil_div
 from gpuresample._draws.grouping import Grouping
-from gpuresample._statistics.schemes import Plan
+from gpuresample._statistics.plan import Plan
 
 # More units than this go in groups, which keeps the jackknife linear in n. The error that this
 # adds to an interval is far below its Monte Carlo error.
 _MAX_GROUPS = 1000
-# Fewer groups cannot show a stratum's skewness.
+# A stratum gets at least so many groups, or its jackknife could not show its skewness.
 _LEAST_GROUPS = 30
 
 

@@ -1,7 +1,7 @@
 """The numbered values that a run computes, here or on a cluster's workers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, TypeVar
@@ -22,6 +22,7 @@ from gpuresample._runtime import ClusterWorkers, Progress, Runner
 from gpuresample._statistics.base import Resampling, Statistic
 from gpuresample._statistics.sample import Sample
 
+from .leave_outs import LeaveOuts
 from .standard_errors import ErrorSource, closed_form, nested
 
 T = TypeVar("T")
@@ -30,65 +31,38 @@ T = TypeVar("T")
 _TASK_VALUES = 20_000
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to bind a statistic."""
-
-    statistic: Statistic
-    samples: list[Sample]
-    streams: list[int]
-    resampling: Resampling
-    n_inner: int
-
-    def for_workers(self, device: str | None, cost: float) -> Callable[[], "Replicator"]:
-        """Return what builds the same replicator elsewhere, with nothing of this process's devices."""
-        samples = [replace(one, values=on_host(one.values), frame=None) for one in self.samples]
-        resampling = replace(
-            self.resampling,
-            runner=Runner(host, self.resampling.runner.n_jobs),
-            callback_backend=host,
-        )
-        callback_device = "cpu" if self.resampling.callback_backend is host else "cuda"
-        device = callback_device if self.statistic.is_callable else device
-        recipe = replace(self, samples=samples, resampling=resampling)
-        return partial(recipe._on_worker, device, callback_device, cost)
-
-    @finishes_on_cpu
-    def _on_worker(self, device: str | None, callback_device: str, cost: float) -> "Replicator":
-        n_bytes = 32 * sum(sample.size for sample in self.samples)
-        backend = choose_backend(device, host, cost, n_bytes)
-        callback_backend = choose_backend(callback_device, host, 0, 0)
-        resampling = replace(
-            self.resampling, runner=Runner(backend, 1), callback_backend=callback_backend
-        )
-        with backend.activate():
-            return Replicator(replace(self, resampling=resampling))
-
-
 class Replicator:
-    """Each has a column per number: "bootstrap", "standard errors", or a stream's jackknife.
+    """Computes a bound statistic's values by number, each as a column.
 
-    "studentized" stacks the first two, and "restricted" the radii below and above the estimate.
+    The kinds of value are "bootstrap", "standard errors", "studentized" (those two stacked),
+    "restricted" (the radii below and above the estimate), and a stream's number for its jackknife.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.resampling, self.statistic, self._n_inner = (
-            recipe.resampling,
-            recipe.statistic,
-            recipe.n_inner,
-        )
-        self._recipe = recipe
-        self._bind = partial(recipe.statistic.bind, recipe.samples, recipe.streams)
-        self.bound = self._bind(recipe.resampling)
+    def __init__(
+        self, statistic: Statistic, samples: list[Sample], resampling: Resampling, n_inner: int
+    ) -> None:
+        self.statistic, self.resampling = statistic, resampling
+        self._samples, self._n_inner = samples, n_inner
+        self.bound = statistic.bind(samples, resampling)
         #: On the host, one value per output.
         self.estimate = self.resampling.backend.to_host(self.bound.estimate)[:, 0]
-        self.size, self._is_serial = prod(self.bound.shape), recipe.statistic.is_callable
+        self.size, self._is_serial = prod(self.bound.shape), statistic.is_callable
         #: Set while a cluster works on this run.
         self.workers: ClusterWorkers | None = None
 
+    def for_workers(self, device: str | None, cost: float) -> Callable[[], "Replicator"]:
+        """Return what builds its twin on a worker, with nothing of this process's devices."""
+        samples = [replace(one, values=on_host(one.values)) for one in self._samples]
+        callback_device = "cpu" if self.resampling.callback_backend is host else "cuda"
+        resampling = replace(self.resampling, runner=Runner(host), callback_backend=host)
+        build = partial(Replicator, self.statistic, samples, n_inner=self._n_inner)
+        device = callback_device if self.statistic.is_callable else device
+        needs = cost, 32 * sum(sample.size for sample in samples)
+        return partial(_on_worker, build, resampling, device, callback_device, needs)
+
     def anywhere(self, compute: Callable[["Replicator"], T]) -> T:
         """Compute what an interval needs; on the CPU, if the GPU is now full or lost to a fork."""
-        backend, recipe = self.resampling.backend, self._recipe
+        backend = self.resampling.backend
         can_move = backend is not host and not self.statistic.is_callable
         if is_usable(backend):
             try:
@@ -101,7 +75,7 @@ class Replicator:
             resampling = replace(
                 self.resampling, runner=replace(self.resampling.runner, backend=host)
             )
-            twin = Replicator(replace(recipe, resampling=resampling))
+            twin = Replicator(self.statistic, self._samples, resampling, self._n_inner)
             # It reads the caller's own arrays, which may have changed since the run.
             if np.allclose(twin.estimate, self.estimate, 1e-9, 0, equal_nan=True):
                 return compute(twin)
@@ -113,12 +87,12 @@ class Replicator:
     def errors(self) -> ErrorSource:
         if self.bound.has_closed_form:
             return closed_form(self.bound, self.resampling)
-        return nested(self._bind, self.resampling, self._n_inner)
+        return nested(partial(self.statistic.bind, self._samples), self.resampling, self._n_inner)
 
     def _source(self, name: str | int) -> tuple[Callable[[int, int], Array], int]:
         bound = self.bound
         if isinstance(name, int):
-            return partial(bound.jackknife, name), bound.jackknife_batch(name)
+            return partial(self._jackknife, name), bound.subsets_batch(name)
         if name == "bootstrap":
             return bound.replicates, bound.batch
         if name == "restricted":
@@ -126,6 +100,18 @@ class Replicator:
         if name == "studentized":
             return self._with_errors, self.errors.batch
         return self.errors.of_replicates, self.errors.batch
+
+    @cached_property
+    def leave_outs(self) -> list[LeaveOuts]:
+        resampling = self.resampling
+        return [
+            LeaveOuts(plan, resampling.n_resamples, resampling.backend) for plan in resampling.plans
+        ]
+
+    def _jackknife(self, stream: int, start: int, stop: int) -> Array:
+        if self.bound.has_leave_one_out:
+            return self.bound.leave_one_out(stream, start, stop)
+        return self.bound.on_subsets(stream, self.leave_outs[stream].kept(start, stop))
 
     def _with_errors(self, start: int, stop: int) -> Array:
         with np.errstate(all="ignore"):
@@ -135,7 +121,7 @@ class Replicator:
         """Write values ``first``, ``first + 1`` and so on into the columns of ``out``."""
         runner, (compute, batch), count = self.resampling.runner, self._source(name), out.shape[1]
         label = name if isinstance(name, str) else "jackknife"
-        is_cheap = isinstance(name, int) and self.bound.has_whole_jackknife
+        is_cheap = isinstance(name, int) and self.bound.has_leave_one_out
         if self.workers is None or is_cheap:
 
             def store(start: int, stop: int) -> None:
@@ -156,3 +142,19 @@ class Replicator:
     def _on_host(self, start: int, stop: int, name: Any, n_rows: int) -> np.ndarray:
         with (backend := self.resampling.backend).activate():
             return backend.to_host(self.fill(name, backend.empty((n_rows, stop - start)), start))
+
+
+@finishes_on_cpu
+def _on_worker(
+    build: Callable[[Resampling], Replicator],
+    resampling: Resampling,
+    device: str | None,
+    callback_device: str,
+    needs: tuple[float, float],
+) -> Replicator:
+    backend = choose_backend(device, host, *needs)
+    callback_backend = choose_backend(callback_device, host, 0, 0)
+    with backend.activate():
+        return build(
+            replace(resampling, runner=Runner(backend, 1), callback_backend=callback_backend)
+        )

@@ -53,7 +53,7 @@ def nested(
         is_finite = xp.isfinite(values)
         count = xp.sum(resampling.backend.to_float64(is_finite), axis=2)
         with np.errstate(all="ignore"):
-            # Going by one of the values makes the deviation of equal ones exactly zero.
+            # Subtracting one of the values makes the deviation of equal ones exactly zero.
             largest = xp.max(xp.where(is_finite, values, -np.inf), axis=2, keepdims=True)
             values = xp.where(is_finite, values - largest, 0.0)
             squares = xp.sum(values * values, axis=2) - xp.sum(values, axis=2) ** 2 / count

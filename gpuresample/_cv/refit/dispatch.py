@@ -27,12 +27,14 @@ from gpuresample._backend import (
 from gpuresample._runtime import ClusterWorkers, Progress, Runner, has_cluster
 from gpuresample._scores.replay import Replay
 
-from ..folds import Folds
+from ..folds import Folds, rows_of
+from ..groups import group_params
 from ..routes.base import MISSING_CLASS
+from ..scoring.calls import quiet_score
 from ..scoring.score_sheet import ScoreSheet
 from ..scoring.scorers import Scorer
-from ..task import Task, group_params, like_input, takes_device_arrays
-from .fold_fit import FoldFitter, Outcome, quiet_score, rows_of
+from ..task import Task, like_input, takes_device_arrays
+from .fold_fit import FoldFitter, Outcome
 
 _MAX_THREADED_CELLS = 1 << 24
 _FITS_PER_REPORT = 16
@@ -248,4 +250,6 @@ def _pooled(task: Task, estimator: Any, name: str, scorer: Scorer, outcomes: lis
         rows_of(indexable(task.y)[0], rows, task.n),
         rows_of(task.score_params[name], rows, task.n),
     )
-    return quiet_score(scorer, Replay(estimator, classes, {method: response}), None, truth, params)
+    return quiet_score(
+        scorer, Replay(estimator, classes, method, lambda: response), None, truth, params
+    )

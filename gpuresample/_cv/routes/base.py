@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from gpuresample._backend import Array, Rows, ceil_div
+from gpuresample._backend import Array, Rows
 from gpuresample._backend.lazy import cached_property
-from gpuresample._inputs.arrays import TYPICAL_ROWS
+from gpuresample._inputs.arrays import evenly_spaced
 from gpuresample._linalg.features import Features, Magnify, Step, width_after
 from gpuresample._runtime import Runner
 
@@ -23,6 +23,17 @@ _TINY = -100
 MISSING_CLASS = (
     "Some training set lacks a class, which its model then never predicts. Use stratified folds."
 )
+
+
+class NoRouteError(Exception):
+    """Why an estimator must be refitted fold by fold."""
+
+    #: Whether its own `fit` frees the GIL, so that the refits gain from threads.
+    suits_threads = False
+
+
+class FitError(Exception):
+    """A training set admits no model."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +55,11 @@ class Dataset:
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
 
-    def is_one_dimensional(self, estimator: Any) -> bool:
-        """Tell whether a scikit-learn regressor would predict a vector; Ridge flattens a column."""
-        return self.y.shape[1] == 1 and (not self.has_columns or hasattr(estimator, "alpha"))
-
     @cached_property
     def magnification(self) -> Magnify | None:
         """What would bring the columns near 1, if some are so small that their squares vanish."""
         backend = self.runner.backend
-        sample = backend.to_host(self.X[:: ceil_div(self.X.shape[0], TYPICAL_ROWS), :])
+        sample = backend.to_host(evenly_spaced(self.X))
         if sample.dtype != np.float64:
             return None
         exponents = np.frexp(np.abs(sample).max(axis=0))[1]
@@ -75,7 +82,8 @@ class Candidate:
     #: The penalty (alpha, or 1 / C), or the number of neighbours.
     strength: float
     intercept: bool = False
-    weigh_by_distance: bool = False
+    #: Whatever else the route needs to know.
+    options: Hashable = None
 
     def width(self, data: Dataset) -> int:
         return width_after(self.steps, data.X.shape[1])
@@ -103,6 +111,11 @@ class Route(ABC):
     """Fits candidates that share their work, sorted by width and then strength."""
 
     name: ClassVar[str]
+    #: The estimators that it takes, each with the parameters that may differ from their defaults.
+    estimators: ClassVar[dict[type, set[str]]]
+    #: Parameters whose rise makes a model more (1) or less (-1) flexible.
+    flexibility: ClassVar[dict[str, int]] = {}
+    takes_sample_weight: ClassVar[bool] = False
     #: Whether a classifier's outputs are logits, not probabilities.
     gives_logits: ClassVar[bool] = False
 
@@ -110,13 +123,29 @@ class Route(ABC):
         self.data, self.folds, self.candidates = data, folds, candidates
         self.backend = data.runner.backend
         self.strengths = np.array([candidate.strength for candidate in candidates], float)
-        #: The last candidate's, whose features include all the others'.
+        #: Those of the widest candidate, whose features include all the others'.
         self.steps, self.width = candidates[-1].steps, candidates[-1].width(data)
         self.backend.require_memory(
             self._working_bytes(),
             f"A model of {self.width:,} features",
             "Lower the polynomial's degree, or use fewer columns.",
         )
+
+    @classmethod
+    @abstractmethod
+    def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
+        """Describe one of `estimators` after these transformers, or raise NoRouteError."""
+
+    @classmethod
+    def products_per_cell(cls, n: int, width: int, n_fits: int) -> float:
+        """Estimate the multiply-adds for each cell of the (n, width) features, to pick a device."""
+        return width
+
+    @classmethod  # noqa: B027
+    def require_feasible(
+        cls, candidate: Candidate, data: Dataset, folds: Folds, *, is_alone: bool
+    ) -> None:
+        """Raise NoRouteError if the candidate must be refitted on these data after all."""
 
     @classmethod
     def prepared(cls, candidate: Candidate, data: Dataset) -> Candidate:
@@ -126,7 +155,7 @@ class Route(ABC):
     @classmethod
     def family(cls, candidate: Candidate, data: Dataset, folds: Folds) -> Hashable:
         """Return what candidates must have in common to share their work."""
-        return candidate.steps, candidate.intercept, candidate.weigh_by_distance
+        return candidate.steps, candidate.intercept, candidate.options
 
     @contextmanager
     def solving(self) -> Iterator[None]:
@@ -137,11 +166,20 @@ class Route(ABC):
         ):
             yield
 
-    @abstractmethod
-    def _working_bytes(self) -> int: ...
+    def _working_bytes(self) -> int:
+        return 8 * self.folds.n * self.width
 
     @abstractmethod
-    def run(self, consumer: PredictionConsumer) -> None: ...
+    def run(self, consumer: PredictionConsumer) -> None:
+        """Hand every candidate's predictions for every fold to the consumer."""
+
+    def predicts_vector(self, model: Any) -> bool:
+        """Tell whether this regressor's own `predict` would return a vector, and not a matrix."""
+        return self.data.y.shape[1] == 1 and not self.data.has_columns
+
+    def why_fit_differs(self, place: int, estimator: Any) -> str:
+        """After `run`, say why a candidate's own `fit` would miss the model that was scored."""
+        return ""
 
     def fitted(self, estimator: Any, X: Any, consumer: PredictionConsumer) -> Any:
         """Return the only candidate's estimator fitted to all rows; None if its own fit will do."""

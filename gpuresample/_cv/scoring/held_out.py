@@ -10,8 +10,8 @@ import numpy as np
 from gpuresample._backend import Array, Rows
 from gpuresample._runtime import Progress
 
+from ..pipelines import final_step
 from ..routes.base import Route
-from ..routes.recognise import final_step
 from ..task import Task
 
 Respond = Callable[[str], Array]
@@ -114,6 +114,6 @@ class HeldOut:
         is_vector = (
             response.shape[1] == 1
             if data.n_classes
-            else data.is_one_dimensional(final_step(estimator))
+            else self._route.predicts_vector(final_step(estimator))
         )
         return response[:, 0] if is_vector else response

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..routes.recognise import final_step
+from ..pipelines import final_step
+from ..routes import ROUTES
 from .score_sheet import ScoreSheet
-
-# Parameters whose rise makes a model more (1) or less (-1) flexible, the most important first.
-_FLEXIBILITY = {"degree": 1, "C": 1, "alpha": -1, "n_neighbors": -1}
 
 
 def standard_errors(scores: np.ndarray, n_repeats: int) -> np.ndarray:
@@ -85,11 +83,13 @@ def flexibilities(estimators: list[Any], candidates: list[dict[str, Any]]) -> li
 
 
 def _flexibility(estimator: Any, params: dict[str, Any]) -> tuple[float, ...]:
-    values: dict[str, Any] = dict.fromkeys(_FLEXIBILITY, 1)  # no polynomial is degree 1
+    # The order says which parameter matters most.
+    signs = {"degree": 1} | {k: sign for route in ROUTES for k, sign in route.flexibility.items()}
+    values: dict[str, Any] = dict.fromkeys(signs, 1)  # no polynomial is degree 1
     for _, step in getattr(estimator, "steps", [("", estimator)]):
-        values |= {name: getattr(step, name) for name in _FLEXIBILITY if hasattr(step, name)}
+        values |= {name: getattr(step, name) for name in signs if hasattr(step, name)}
     values |= {name.rpartition("__")[2]: value for name, value in params.items()}
     return tuple(
         sign * float(np.max(values[name])) if np.asarray(values[name]).dtype.kind in "iuf" else 0
-        for name, sign in _FLEXIBILITY.items()
+        for name, sign in signs.items()
     )

@@ -1,6 +1,7 @@
 """Score an exact route's predictions: on the device, or by replaying them to any other scorer."""
 
 import time
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -11,9 +12,10 @@ from gpuresample._inputs.arrays import checked_weights
 from gpuresample._scores.metrics import MeanScore
 from gpuresample._scores.replay import Replay
 
-from ..refit.fold_fit import guarded_score, quiet_score, rows_of
+from ..folds import rows_of
 from ..routes.base import Route
 from ..task import Task
+from .calls import guarded_score, quiet_score
 from .held_out import HeldOut, Respond
 from .score_sheet import ScoreSheet
 from .scorers import Scorer
@@ -69,9 +71,8 @@ class RouteScores:
             sheet.failures |= {(number, fold): reason for number in numbers}
         for name, scorer in self._scorers.items():
             with np.errstate(all="ignore"):
-                scores, pooled = (self._from_means if name in self._means else self._from_kept)(
-                    name, pool
-                )
+                score = self._from_means if name in self._means else self._from_kept
+                scores, pooled = score(name, pool)
             sheet.test[name][numbers], sheet.pooled[name][numbers] = scores, pooled
             if scorer.name in _UNDEFINED and np.isnan(scores).any():
                 self._task.warn(_UNDEFINED[scorer.name], UndefinedMetricWarning)
@@ -93,9 +94,8 @@ class RouteScores:
                 else backend.xp.reshape(taken, (n_folds, -1, array.shape[1]))
             )
 
-        return part(self._route.data.y), part(
-            self._weights[name]
-        ) if name in self._weights else None
+        weights = self._weights.get(name)
+        return part(self._route.data.y), None if weights is None else part(weights)
 
     def _take_means(self, candidates: slice, folds: range, respond: Respond) -> None:
         xp = self._backend.xp
@@ -138,9 +138,9 @@ class RouteScores:
             scores[:, fold] = self._scores(
                 name, self._everyone, folds.test(fold), responses[:, folds.places(fold), :]
             )
-        return scores, self._scores(
-            name, self._everyone, folds.test_rows, responses, quiet=True
-        ) if pool else np.nan
+        if not pool:
+            return scores, np.nan
+        return scores, self._scores(name, self._everyone, folds.test_rows, responses, quiet=True)
 
     def _score_training(self, candidates: slice, fold: int, respond: Respond) -> None:
         for name, scorer in self._scorers.items():
@@ -164,7 +164,9 @@ class RouteScores:
         method, scores = scorer.method or "", []
         for place, estimator in enumerate(self._estimators[candidates]):
             response = self._held_out.as_estimator_would(estimator, method, responses[place, ...])
-            replay = Replay(estimator, self._route.data.classes, {method: move(response, host)})
+            replay = Replay(
+                estimator, self._route.data.classes, method, partial(move, response, host)
+            )
             arguments = (scorer, replay, None, truth, params)
             scores.append(
                 quiet_score(*arguments)

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import check_scoring, get_scorer
+from sklearn.metrics import check_scoring
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 
 from gpuresample._backend import Array
 from gpuresample._scores import metrics
+from gpuresample._sklearn import response_method
 
-from ..routes.recognise import final_step
+from ..pipelines import final_step
 
 Metric = Callable[[Any, Array, Array, Array | None], Array]
 
@@ -32,7 +32,6 @@ _DEFAULTS = {
     ClassifierMixin.score: "accuracy",
     KNeighborsClassifier.score: "accuracy",
 }
-_PREDICTION_SCORER = type(get_scorer("r2"))
 
 
 @dataclass(frozen=True)
@@ -55,16 +54,9 @@ class Scorer:
             )
             scoring = _DEFAULTS.get(getattr(score, "__wrapped__", score))
         call = check_scoring(estimator, scoring)
-        if type(call) is not _PREDICTION_SCORER:
-            return cls(call)
-        wanted = np.atleast_1d(call._response_method)
-        method = next((str(name) for name in wanted if hasattr(estimator, name)), None)
-        return cls(call, scoring if isinstance(scoring, str) else None, method)
-
-    @property
-    def metric_name(self) -> str:
-        """The name of the function behind it, such as "r2_score"; empty if that is hidden."""
-        return getattr(getattr(self.call, "_score_func", None), "__name__", "")
+        return cls(
+            call, scoring if isinstance(scoring, str) else None, response_method(call, estimator)
+        )
 
     def on_device(self, n_classes: int) -> tuple[Metric, int] | None:
         if self.name not in _ON_DEVICE or (self.name == "roc_auc" and n_classes != 2):

@@ -136,7 +136,7 @@ class WeightedDraws:
         return Resampler(self._backend, n, self._key, stream).indices(trees, size)
 
     def _words(self, trees: Array) -> Array:
-        """Four trees in a row share random words and turn them, so that each row has its turn."""
+        """Return a word per tree and row. Four trees rotate one word, so all rows get a turn."""
         words = self._random(_WORDS, _SET_ASIDE, trees >> 2, self._n_rows)
         words += (trees & 3)[:, None] * (_WORDS >> 2)
         return words & (_WORDS - 1)

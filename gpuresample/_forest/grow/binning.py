@@ -11,7 +11,7 @@ from .slots import slot_of, stretch_for
 
 _ROWS_PER_ITEM = 4096
 _SHORT_RANKS = 0xFFFF
-# With no more columns, the few cache lines of a row hold all the slots that a node reads from it.
+# Up to so many columns, slots are stored row by row, so that a row's lie in a few cache lines.
 _NARROW = 256
 
 

@@ -21,9 +21,9 @@ from .layout import (
     Settings,
 )
 
-# Choosing among this many categories gains about as much by chance as choosing a threshold does.
+# On noise, a split of this many categories gains about as much as a split at a threshold does.
 _FREE_CATEGORIES = 4
-# What each further one gains by chance, in the gain of one degree of freedom.
+# On noise, each further category adds this share of the gain of one degree of freedom.
 _CHANCE_GAIN = 0.8
 
 

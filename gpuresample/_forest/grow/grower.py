@@ -217,7 +217,7 @@ class Grower:
             decreases=backend.empty(count),
         )
         n_teams, everything = count * level.teams, (level, binned, growth, settings, work)
-        # Each lane should have several rows, to repay its atomics.
+        # Each lane should have several rows, since it ends with atomic additions.
         launch = partial(backend.launch, lanes=growth.entries.shape[1] // (8 * n_teams))
         launch(levels.summarise_level, n_teams, level, growth, settings, work)
         launch(levels.plan_level, count, *everything)

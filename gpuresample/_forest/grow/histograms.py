@@ -30,7 +30,7 @@ def fill_histogram(
 def fill_in_copies(
     start: int, stop: int, slots: Array, n_slots: int, amounts: Array, histogram: Array
 ) -> None:
-    """Fill few slots of two cells. Rows take turns among copies, or each waits for the last."""
+    """Fill few slots. Rows rotate among copies of them, so no addition waits for the last."""
     n_turns = (stop - start) // COPIES
     for turn in range(n_turns):
         for copy in range(COPIES):
@@ -54,7 +54,7 @@ def list_filled(histogram: Array, cells: int, n_slots: int, best: Array) -> int:
 
 
 def list_marked(start: int, stop: int, slots: Array, best: Array) -> int:
-    """The same in time that grows with the rows, and not with the slots."""
+    """As `list_filled`, in time that grows with the rows and not with the slots."""
     for place in range(start, stop):
         slot = i64(slots[u64(place)])
         best[u64(OCCUPIED + (slot >> 6))] |= 1 << (slot & 63)

@@ -41,7 +41,7 @@ from .layout import (
     Settings,
     Workspace,
 )
-from .node import encode, feature_list, plan_node, record_leaf, shuffle_features, summarise
+from .node import feature_list, plan_node, record_leaf, shuffle_features, summarise, write_amounts
 from .partition import goes_left, impurity_decrease, move_rows, note_ends, record_split
 from .slots import (
     EXACT,
@@ -149,7 +149,7 @@ def encode_level(
     node = level.nodes[number]
     state = work.states[number]
     if state[CELLS] > 0 and first < stop:
-        encode(first, stop, team.width, node, growth, settings, work.sums[number], state)
+        write_amounts(first, stop, team.width, node, growth, settings, work.sums[number], state)
         rows = growth.entries[node[DEPTH] & 1]
         for choice in range(settings.max_features):
             feature = _feature(node, state, binned, settings, choice)

@@ -129,7 +129,7 @@ def target_span(sums: Array, targets: Array) -> float:
     return max(targets[high] - targets[low], 1e-290)
 
 
-def encode(
+def write_amounts(
     first: int,
     stop: int,
     step: int,

@@ -66,7 +66,7 @@ def rank_range(first: int, stop: int, step: int, entries: Array, ranks: Array) -
 
 
 def slot_range(start: int, stop: int, slots: Array) -> tuple[int, int]:
-    """The same for slots, in bytes so that a CPU takes many at a time."""
+    """Return the lowest and highest slot that is not missing. Bytes let a CPU use vectors."""
     low = u8(SLOTS - 1)
     high = u8(0)
     for place in range(start, stop):

@@ -62,7 +62,7 @@ def _scan_means(
         # Left minus right deviations from the mean; a mirrored split gives the same square.
         contrast = f64(2 * (best[u64(LEFT_SUMS + place)] - mean * (left & WEIGHT_MASK)) + offset)
         gain = i64(contrast * contrast / f64((left & WEIGHT_MASK) * ((total - left) & WEIGHT_MASK)))
-        # With the place in its last bits, one integer maximum finds the first best, on vectors.
+        # The place goes in the gain's last bits, so one maximum finds the first best cut.
         ranked = (gain | (SLOTS - 1)) - place
         top = max(top, ranked if _leaves_enough(left, total - left, min_leaf, min_weight) else -1)
     cut = ~top & (SLOTS - 1)
@@ -167,7 +167,7 @@ def best_split(
             gain, cut, left = _scan_classes(
                 histogram, cells, sums, best, skip, count - 1 + skip, settings
             )
-        # Missing against present is found both times, and kept with the missing on the right.
+        # Both passes find the split of missing against present values. The second is kept.
         if gain >= 0 and (gain > top or (gain == top and top_cut == 0)):
             top = gain
             top_cut = cut

@@ -34,7 +34,6 @@ from .layout import (
 )
 from .node import (
     code_of,
-    encode,
     feature_list,
     plan_node,
     record_leaf,
@@ -42,6 +41,7 @@ from .node import (
     shuffle_features,
     summarise,
     unshuffle_features,
+    write_amounts,
 )
 from .partition import impurity_decrease, move_rows, note_ends, record_split
 from .slots import (
@@ -65,7 +65,7 @@ _CHUNK = 256
 def _narrow(
     start: int, stop: int, rows: Array, ranks: Array, n_levels: int, slots: Array
 ) -> tuple[int, bool]:
-    """Give crowded rows a window of their own; return the number of slots, and if each is a rank."""
+    """Give crowded rows their own window; return the number of slots, and if each is a rank."""
     if not needs_window(n_levels):
         return n_levels + 1 if n_levels >= 0 else SLOTS, True
     first, last = slot_range(start, stop, slots)
@@ -196,7 +196,7 @@ def grow_subtrees(
                 sums[TOTALS + 1] = u64(0)
                 for cell in range(2, state[CELLS]):
                     sums[TOTALS + cell] = u64(0)
-                encode(start, stop, 1, node, growth, settings, sums, state)
+                write_amounts(start, stop, 1, node, growth, settings, sums, state)
                 gain = _search(
                     node, binned, growth, settings, sums, state, work.histograms[item], best
                 )

@@ -12,7 +12,7 @@ from gpuresample._backend import Array, home_of, host, is_on_gpu, move, on_host
 from gpuresample._backend.lazy import cached_property
 from gpuresample._inputs.arrays import real_array
 from gpuresample._inputs.frames import as_frame
-from gpuresample._inputs.labels import category_order, is_missing
+from gpuresample._inputs.labels import category_order, factorise, is_missing
 
 from ..layout import MAX_CATEGORIES, MAX_COLUMNS
 from .text_columns import parsed_numbers, spells_numbers
@@ -74,7 +74,7 @@ class Columns:
             for j in texts
             if j not in declared
             and _has_strings(column := self._column(j))
-            and not spells_numbers(*_factorise(column), self.names[j])
+            and not spells_numbers(*_plain_levels(column), self.names[j])
         }
         return sorted(declared | typed | words)
 
@@ -181,7 +181,7 @@ class Columns:
         return out
 
     def _encoded(self, j: int, numbers: dict[Any, int]) -> np.ndarray:
-        values, codes = _factorise(self._column(j))
+        values, codes = _plain_levels(self._column(j))
         kinds = [{isinstance(v, str) for v in some if v is not None} for some in (values, numbers)]
         if all(kinds) and not kinds[0] & kinds[1]:
             raise TypeError(
@@ -207,7 +207,7 @@ def _numbered(column: np.ndarray, own_codes: dict[Any, int]) -> dict[Any, int]:
     In a column of names or ids, those that occur once share the last number. A split could use them
     only to pick out single rows.
     """
-    values, codes = _factorise(column)
+    values, codes = _plain_levels(column)
     counts = np.bincount(codes, minlength=len(values))
     known = sorted(
         (i for i, value in enumerate(values) if value is not None),
@@ -271,7 +271,7 @@ def _has_strings(column: np.ndarray) -> bool:
 
 def _numbers(column: np.ndarray, name: Any) -> np.ndarray:
     if column.dtype.kind in "OUT" and _has_strings(column):
-        return parsed_numbers(*_factorise(column), name)
+        return parsed_numbers(*_plain_levels(column), name)
     try:
         return real_array(column, f"Column {name!r} of `X`")
     except TypeError as error:
@@ -287,15 +287,9 @@ def plain_value(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _factorise(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def _plain_levels(column: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """Return the distinct values, with None for missing ones, and each row's place among them."""
-    if column.dtype.kind == "O":
-        places: dict[Any, int] = dict.fromkeys(cells := column.tolist(), 0)
-        places = {value: place for place, value in enumerate(places)}
-        codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
-        distinct = np.fromiter(places, object, len(places))
-    else:
-        codes = np.searchsorted(distinct := np.unique(column), column)
+    distinct, codes = factorise(column)
     values = list(map(plain_value, distinct))
     return [
         None if missing else v for v, missing in zip(values, is_missing(distinct), strict=True)

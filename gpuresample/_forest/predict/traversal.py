@@ -111,7 +111,7 @@ def _add_for_one_row(
     scale: float,
     totals: Array,
 ) -> None:
-    """With too few rows to overlap their loads, step down a few trees together instead."""
+    """Add up one row's predictions. Several trees step together, so their loads overlap."""
     nodes = trees.nodes
     roots = trees.roots
     for first in range(0, roots.shape[0], _TREES_TOGETHER):

@@ -36,6 +36,8 @@ class OobCurve(Tabular):
     error_name : str
     """
 
+    __module__ = "gpuresample"
+
     n_estimators: Any
     error: Any
     stable_at: int

@@ -8,6 +8,7 @@ from sklearn.metrics import check_scoring
 from gpuresample._backend import Array
 from gpuresample._scores import metrics
 from gpuresample._scores.replay import Replay
+from gpuresample._sklearn import negates_a_loss, response_method, scores_predictions
 
 
 def default_errors(
@@ -28,7 +29,7 @@ class OobError:
         self, forest: Any, scoring: Any, classes: Any, truth: np.ndarray, weights: np.ndarray | None
     ) -> None:
         # A plain function would need X and a fitted model, where there are only predictions.
-        if not (scoring is None or isinstance(scoring, str) or hasattr(scoring, "_sign")):
+        if not (scoring is None or isinstance(scoring, str) or scores_predictions(scoring)):
             raise TypeError(
                 "`scoring` must be one scorer's name, or come from `sklearn.metrics.make_scorer`; "
                 f"not {scoring!r}."
@@ -39,10 +40,13 @@ class OobError:
         if scoring is not None:
             scoring = scoring.lower() if isinstance(scoring, str) else scoring
             self._scorer = check_scoring(forest, scoring)
-            if classes is None and "predict_proba" in self._scorer._response_method:
-                raise ValueError(f"`scoring` is {scoring!r}, which needs a classifier.")
+            self._method = response_method(self._scorer, forest) or ""
+            if not self._method:
+                raise ValueError(
+                    f"`scoring` is {scoring!r}, which needs a classifier's probabilities."
+                )
             # A loss is negated to make a score; other scores are 1 at best.
-            self._best = 0 if self._scorer._sign < 0 else 1
+            self._best = 0 if negates_a_loss(self._scorer) else 1
             name = scoring if isinstance(scoring, str) else "score"
             self.name = f"1 - {name}" if self._best else name.removeprefix("neg_")
 
@@ -56,15 +60,14 @@ class OobError:
         predicted = means[:, 0] if classes is None else means.argmax(axis=1)
         if self._scorer is None:
             return float(default_errors(np, truth, predicted, weights[rows], classes is not None))
-        answers = {"predict": predicted}
         if classes is not None:
             # Many scorers fail, or change their meaning, if a class is absent.
             if len(np.unique(truth)) < len(np.unique(self._truth[weights > 0])):
                 return np.nan
             truth = classes[truth.astype(int)]
-            answers = {"predict": classes[predicted], "predict_proba": means}
+            predicted = classes[predicted] if self._method == "predict" else means
         if len(truth) < 2:
             return np.nan
         options = {} if self._weights is None else {"sample_weight": weights[rows]}
-        replay = Replay(self._forest, classes, answers)
+        replay = Replay(self._forest, classes, self._method, lambda: predicted)
         return self._best - float(self._scorer(replay, None, truth, **options))

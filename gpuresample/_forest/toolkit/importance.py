@@ -34,6 +34,8 @@ class OobImportance(Tabular):
         The same among the rows of each class; None for regression.
     """
 
+    __module__ = "gpuresample"
+
     names: list[Any]
     importances: Any
     importances_mean: Any

@@ -132,7 +132,7 @@ def _select_rows(
     targets: Array,
     rows: Array,
 ) -> None:
-    """Find the rows at which each query's shares reach its targets. ``lists.leaves`` are its own."""
+    """Find the rows where each query's shares reach its targets. ``lists`` has its leaves."""
     ranges = workspace[item]
     for query in range(item, lists.leaves.shape[1], workspace.shape[0]):
         for column in range(targets.shape[1]):

@@ -71,7 +71,7 @@ def over_rows(
         rows = RowBatch(start, stop, *(backend.zeros((teams, n + 1), "int32") for _ in range(2)))
         backend.launch(kernel, teams, rows, index.lists, *arguments(start, stop))
 
-    # A batch must repay the clearing of its workspace.
+    # A batch must be large beside the cost of clearing its workspace.
     batch = max(backend.batch_size(cost=row_cost), int(8 * n / row_cost))
     runner.run(run, n, batch, label="rows")
 

@@ -98,7 +98,7 @@ class ForestOnDevice:
     def batches(self, cell_bytes: int, label: str | None = "trees") -> Iterator[range]:
         """Yield all trees in order, in batches that take so much memory per row and tree."""
         n_trees = self.trees.n_trees
-        # Each batch starts threads and reads all of X, which a few trees would not repay.
+        # Each batch starts threads and reads all of X, so it should hold many trees.
         step = self.backend.batch_size(
             cost=DESCENT_COST * self.n / 16, n_bytes=cell_bytes * self.n, large=True
         )

@@ -166,7 +166,7 @@ def outlier_scores(
             LeafIndex(leaves, loaded.trees, loaded.runner),
             backend.from_host(codes[order]),
         )
-        # That route has a lane for each tree, which leaves most of a GPU idle.
+        # The route by pairs of trees has one lane for each tree, which leaves most of a GPU idle.
         idleness = max(1, backend.tuning.solo_teams / 16 / n_trees)
         if (cost := row_cost_of(index)) > idleness * _PAIR_COST * n_trees * (n_trees + 1) / 2:
             sums = _sums_by_trees(loaded, index, classes)

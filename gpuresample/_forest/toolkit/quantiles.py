@@ -21,7 +21,7 @@ _CALIBRATING_ROWS = 50_000
 def _targets(levels: np.ndarray, n_trees: np.ndarray) -> np.ndarray:
     """Return the sums of shares at which a new row's rank among n + 1 has these levels.
 
-    This holds alike for the few trees that calibrate and the many that predict.
+    Here n is the number of trees, so that few trees can calibrate what all of them predict.
     """
     return np.clip(levels * (n_trees[:, None] + 1) - 0.5, 0, n_trees[:, None])
 

@@ -13,7 +13,7 @@ from ..layout import FEATURE_SHIFT, LINK, ROW_BITS, ROW_MASK, VALUE
 from ..predict.traversal import DESCENT_COST, FlatTrees, child_for
 from .on_device import ForestOnDevice
 
-# Apart from the bags' stream, since the key may be the forest's own.
+# It differs from the stream of uniform bags, since the key may be the forest's own.
 _STREAM = (1 << 31) + 1
 _IN_BAG = 1 << 60
 _RESULT_BYTES = 64 << 20

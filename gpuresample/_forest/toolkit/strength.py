@@ -30,6 +30,8 @@ class StrengthAndCorrelation(Tabular):
         One tree's mean error rate or mean squared error.
     """
 
+    __module__ = "gpuresample"
+
     strength: float
     correlation: float
     tree_error: float

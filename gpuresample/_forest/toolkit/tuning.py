@@ -45,6 +45,8 @@ class MaxFeaturesSearch(Tabular):
     error_name : str
     """
 
+    __module__ = "gpuresample"
+
     max_features: Any
     error: Any
     best_max_features: int

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._bootstrap.intervals.messages import warn_of
 from gpuresample._draws.grouping import Grouping
 from gpuresample._inputs.frames import with_column
 from gpuresample._inputs.labels import encode
+
+from ..degeneracy import warn_of
 
 #: Given a resampled frame, its rows and the copies of its clusters, return what the function gets.
 Edit = Callable[[Any, np.ndarray, np.ndarray | None], Any]
@@ -92,12 +93,15 @@ class Probe:
         self._noise: Any = 0.0
 
     def is_random(self) -> bool:
-        """If so, later trials may differ by as much as repeats do."""
-        if self._is_unmoved(np.arange, {}):
-            return False
-        repeats = [self._trial(np.arange, {}) for _ in range(_RANDOM_REPEATS)]
-        self._noise = 6 * np.ptp([self._estimate, *(x for x in repeats if x is not None)], axis=0)
-        return True
+        return not self._is_unmoved(np.arange, {})
+
+    def _allow_for_randomness(self) -> None:
+        """Let later trials of a random function differ by as much as its repeats do."""
+        if self.is_random():
+            repeats = [self._trial(np.arange, {}) for _ in range(_RANDOM_REPEATS)]
+            self._noise = 6 * np.ptp(
+                [self._estimate, *(x for x in repeats if x is not None)], axis=0
+            )
 
     def _agree(self, a: np.ndarray | None, b: np.ndarray | None) -> bool:
         if a is None or b is None:
@@ -119,7 +123,7 @@ class Probe:
         nested = {k: _nested_ids(one, own) for k, (one, own) in frames.items() if own is not None}
         if not indexed and not any(nested.values()):
             return {}
-        self.is_random()  # which sets the noise
+        self._allow_for_randomness()
         renews_index = bool(indexed) and not self._reads_index(indexed)
         return {
             place: Renewal(self._mere_ids(place, one, nested.get(place, {})), renews_index)
@@ -127,7 +131,7 @@ class Probe:
         }
 
     def _reads_index(self, places: list[int]) -> bool:
-        """All indices go together, since a function may align one sample with another."""
+        """Tell whether the function reads indices. It may align frames, so all change at once."""
         fresh: dict[int, Edit] = dict.fromkeys(places, Renewal({}, index=True))
         if self._is_unmoved(_shuffled, fresh):
             return False
@@ -141,7 +145,7 @@ class Probe:
     ) -> dict[Any, np.ndarray]:
         found = {}
         for name, codes in ids.items():
-            # From 0, as new ids are, but with neither their order nor their spacing.
+            # Other ids with the same grouping: from 0, but shuffled and spaced apart.
             labels = _shuffled(codes.max() + 1) ** 2
             if self._is_unmoved(np.arange, {place: _setting(name, labels[codes])}):
                 found[name] = codes
@@ -152,7 +156,7 @@ class Probe:
         return found
 
     def _groups_by(self, place: int, name: Any, values: np.ndarray) -> bool:
-        """Double the data, and see if it matters that the copies' values differ in a last digit."""
+        """Tell whether it groups by a column: double the data, and nudge one copy's values."""
         near = np.nextafter(values.astype(float), np.inf)
         same, all_near, apart = (
             self._trial(_twice, {place: _setting(name, np.r_[first, second])})

@@ -58,10 +58,8 @@ class CallableStatistic(Statistic):
                 "weights in `gr.stats.weighted`."
             )
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
-        return _BoundCallable(self, samples, streams, resampling)
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
+        return _BoundCallable(self, samples, resampling)
 
 
 class _Rows(CallableStatistic):
@@ -116,15 +114,14 @@ class _BoundCallable(BoundStatistic):
         self,
         statistic: CallableStatistic,
         samples: list[Sample],
-        streams: list[int],
         resampling: Resampling,
     ) -> None:
-        self._statistic, self._streams, self._resampling = statistic, streams, resampling
+        self._statistic, self._resampling = statistic, resampling
         backend = resampling.backend
         self._columns = max(sample.columns for sample in samples)
         self._samples = [replace(one, values=self._private_copy(one)) for one in samples]
-        self._draws = {stream: resampling.draws(stream) for stream in streams}
-        self.streams = frozenset(streams)
+        self.streams = frozenset(sample.stream for sample in samples)
+        self._draws = {stream: resampling.draws(stream) for stream in self.streams}
         if len(self.streams) > 1:  # as for a difference
             self.default_method = "expanded percentile"
         self._axes: list[Any] = []
@@ -151,7 +148,7 @@ class _BoundCallable(BoundStatistic):
             raise ValueError("`statistic` returned an empty array. It must return some numbers.")
         self.estimate = backend.xp.reshape(estimate, (-1, 1))
         frames = {
-            place: (sample.values, resampling.plans[streams[place]].clusters)
+            place: (sample.values, resampling.plans[sample.stream].clusters)
             for place, sample in enumerate(self._samples)
             if hasattr(sample.values, "to_native")
         }
@@ -160,7 +157,7 @@ class _BoundCallable(BoundStatistic):
 
         cells = sum(sample.size for sample in samples) + prod(self.shape)
         self.batch = backend.batch_size(cost=cells, n_bytes=8 * cells)
-        # A vectorised function's overhead is paid once per batch, so its first call overstates.
+        # The first call overstates a vectorised function's time, since a batch shares its overhead.
         budget = _BATCH_SECONDS * (6 if self._is_vectorized else 1)
         self.batch = min(self.batch, max(1, int(budget / max(seconds, 1e-7))))
         if resampling.omits_errors and not self._is_vectorized:
@@ -187,7 +184,7 @@ class _BoundCallable(BoundStatistic):
     def is_random(self) -> bool:
         return self._probe().is_random()
 
-    def require_unequal_lengths(self) -> None:
+    def refuse_if_paired(self) -> None:
         if len(self.streams) < 2 or len({sample.n for sample in self._samples}) > 1:
             return
         rows = self._all_rows(1)
@@ -241,8 +238,8 @@ class _BoundCallable(BoundStatistic):
         ``ids`` numbers the drawn clusters. ``edits`` take the place of the usual new labels.
         """
         xp, gathered = self._resampling.backend.xp, []
-        for place, (sample, stream) in enumerate(zip(self._samples, self._streams, strict=True)):
-            renewal = (self._renewals if edits is None else edits).get(place)
+        for place, sample in enumerate(self._samples):
+            stream, renewal = sample.stream, (self._renewals if edits is None else edits).get(place)
             if sample.is_whole:
                 gathered.append(
                     self._wholes(sample, renewal, rows[stream], (ids or {}).get(stream))
@@ -288,7 +285,7 @@ class _BoundCallable(BoundStatistic):
         return list(map(self._settled, map(self._function, *arguments)))
 
     def _settled(self, value: Any) -> Any:
-        """Detach a result from a buffer that may be reused, and check that its labels stay put."""
+        """Copy a result, whose buffer may be reused, and check that its labels stay put."""
         if isinstance(value, np.ndarray):
             return value.copy()
         if not isinstance(value, float) and is_on_gpu(value):
@@ -365,19 +362,21 @@ class _BoundCallable(BoundStatistic):
     def _of_equal_size(self, start: int, stop: int) -> Array:
         numbers = self._resampling.backend.arange(start, stop)
         gathered = [
-            self._wholes(sample, self._renewals.get(place), self._draws[stream].indices(numbers))
+            self._wholes(
+                sample, self._renewals.get(place), self._draws[sample.stream].indices(numbers)
+            )
             if sample.is_whole
-            else self._draws[stream].gather(sample.values, numbers)
-            for place, (sample, stream) in enumerate(zip(self._samples, self._streams, strict=True))
+            else self._draws[sample.stream].gather(sample.values, numbers)
+            for place, sample in enumerate(self._samples)
         ]
         return self._evaluate(gathered, stop - start)
 
-    def jackknife_batch(self, stream: int) -> int:
-        """Under clusters or strata the groups differ in size."""
+    def subsets_batch(self, stream: int) -> int:
+        """A batch's subsets must be equally large, which under clusters or strata they are not."""
         plan = self._resampling.plans[stream]
         return self.batch if plan.clusters is plan.strata is None else 1
 
-    def jackknife(self, stream: int, start: int, stop: int) -> Array:
+    def on_subsets(self, stream: int, is_kept: Array) -> Array:
         resampling, backend, xp = (
             self._resampling,
             self._resampling.backend,
@@ -385,11 +384,11 @@ class _BoundCallable(BoundStatistic):
         )
         plan = resampling.plans[stream]
 
-        def without(start: int, stop: int) -> Array:
-            is_kept = plan.per_row(backend, resampling.leave_outs[stream].kept(start, stop))
-            every = xp.broadcast_to(backend.arange(0, plan.n), is_kept.shape)
-            kept = xp.reshape(every[is_kept], (stop - start, -1))
+        def on_some(start: int, stop: int) -> Array:
+            flags = plan.per_row(backend, is_kept[start:stop, :])
+            every = xp.broadcast_to(backend.arange(0, plan.n), flags.shape)
+            kept = xp.reshape(every[flags], (stop - start, -1))
             rows = self._all_rows(stop - start) | {stream: kept}
             return self._evaluate(self._gather(rows), stop - start)
 
-        return forgiving(without, start, stop, self, resampling)
+        return forgiving(on_some, 0, is_kept.shape[0], self, resampling)

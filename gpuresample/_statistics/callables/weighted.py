@@ -21,10 +21,8 @@ class _Weighted(Statistic):
     reading = Reading.TABLES
     is_callable = True
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
-        return _BoundWeighted(self.function, samples, streams[0], resampling)
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
+        return _BoundWeighted(self.function, samples, samples[0].stream, resampling)
 
 
 class _BoundWeighted(BoundByWeights):

@@ -33,7 +33,7 @@ from ..sums.table import TermTable
 from ..sums.totals import weights_batch
 from .ranks import Ranks
 
-# Further quantiles walk on from the one before.
+# Beyond so many quantiles, the walk to each starts from the quantile before it.
 _MAX_ANCHORS = 4
 
 
@@ -114,7 +114,7 @@ def _find_trimmed_mean(
         below_anchors[1, column, replicate],
         total - cut - data.is_whole,
     )
-    # About the lowest kept value, whose own share then does not matter.
+    # Values are summed as excesses over the lowest kept one, whose own weight then drops out.
     base = values[low]
     excess = 0.0
     for place in range(low + 1 + team.lane, high, team.width):
@@ -135,10 +135,8 @@ class _OrderStatistic(Statistic):
     is_trimmed_mean: bool = False
     n_samples = 1
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
-        return _BoundOrder(self, samples[0], streams[0], resampling)
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
+        return _BoundOrder(self, samples[0], samples[0].stream, resampling)
 
 
 class _BoundOrder(BoundByWeights):
@@ -195,11 +193,11 @@ class _BoundOrder(BoundByWeights):
             self.labels = list(product(given, names)) if sample.columns else given
 
     def _independent(self, ranks: Array, sizes: np.ndarray) -> np.ndarray:
-        """Return how many independent values would reach as far into the tails as these do."""
+        """Return the effective number of independent values, which clusters or blocks lower."""
         backend, plan, (n, width) = self._backend, self._plan, ranks.shape
         if plan.clusters is None:
             return np.maximum(np.round(sizes / (plan.block_length or 1) ** 0.5), 2).astype(int)
-        # The share of the ranks' variance that lies within clusters says how far each one reaches.
+        # It runs from the clusters to the rows, as more of the ranks' variance lies within them.
         count = plan.n_units
         sums = plan.clusters.sums(
             backend, width, lambda a, b: backend.to_float64(ranks[a:b, :]) / n - 0.5

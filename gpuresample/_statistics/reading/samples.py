@@ -17,8 +17,8 @@ from ..sample import Reading, Sample, require_drawable
 
 def read_samples(
     data: Any, axis: int, statistic: Statistic, label_columns: dict[str, str]
-) -> list[Sample]:
-    """Check the samples, and leave them on the devices where they lie."""
+) -> tuple[list[Sample], list[Any]]:
+    """Return the checked samples, left on their devices, and the frame or None behind each."""
     parts, reading = _split(data), statistic.reading
     sources = {name: as_frame(part) for name, part in parts.items()}
     keeps_frames = reading in (Reading.FRAMES, Reading.ROWS)
@@ -56,7 +56,7 @@ def read_samples(
         is_whole = reading is not Reading.TABLES and name not in arrays
         is_named = frame is not None and values.shape[1:] == frame.shape[1:] and axis % 2 == 0
         column_names = frame.columns if is_named and not is_whole else None
-        sample = Sample(values, name, is_whole, column_names, sources[name])
+        sample = Sample(values, name, is_whole, column_names)
         if not values.shape or sample.n < 2:
             raise ValueError(
                 f"{name} has {prod(values.shape[:1])} observation(s) along axis {axis}; the "
@@ -66,7 +66,7 @@ def read_samples(
             raise ValueError(f"{name} has no columns. Pass at least one.")
         require_drawable(sample.n, f"The length of {name}")
         samples.append(sample)
-    return samples
+    return samples, list(sources.values())
 
 
 def _data_columns(

@@ -29,7 +29,7 @@ _ILL_CONDITIONED = 1e5
 # A whitened eigenvalue below the first is zero; a coefficient's part in its vector above the
 # second is not.
 _NULL, _OPEN = 1e-12, 1e-7
-# A column that keeps less of its squares has lost an outlier, and may only seem to be dependent.
+# A column with a smaller share of its sum of squares has lost an outlier, and only seems dependent.
 _SHRUNKEN = 1e-4
 # Keeps a singular matrix from stopping the inversion of its batch.
 _LIFT = 2e-14
@@ -60,7 +60,7 @@ class Whitening:
         sizes = np.abs(square).max(axis=0)
         unshift = np.eye(k)
         unshift[: design.lead] -= design.shift[:k]
-        # Where X came from float32, a combination no larger than its rounding is not data either.
+        # If X came from float32, a combination of columns within its rounding counts as zero too.
         errors = np.r_[np.zeros(design.lead), design.features.rounding]
         if errors.any():
             errors *= np.hypot(np.hypot.reduce(square, axis=0), design.shift[:k] * square[0, 0])
@@ -214,16 +214,16 @@ class BoundRegression(BoundByWeights):
 
     @cached_property
     def _row_sizes(self) -> Array:
-        """Taken out of the map to the coefficients, whose squares could overflow or vanish."""
+        """Each row's largest entry in the map to coefficients, factored out before squaring."""
         return self._backend.xp.max(
             self._backend.xp.abs(self._to_coefficients), axis=1, keepdims=True
         )
 
     @cached_property
-    def _unit_rows(self) -> Array:
+    def _scaled_rows(self) -> Array:
         return self._to_coefficients / self._row_sizes
 
     def _sandwich(self, inverses: Array, meat: Array) -> Array:
         """Return (k, count) robust standard errors."""
-        xp, bread = self._backend.xp, self._unit_rows @ inverses
+        xp, bread = self._backend.xp, self._scaled_rows @ inverses
         return self._row_sizes * xp.sqrt(xp.maximum(xp.sum((bread @ meat) * bread, axis=2), 0.0)).mT

@@ -33,18 +33,16 @@ class _LeastSquares(Statistic):
     def require_scheme(self, scheme: Scheme) -> None:
         pass
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         X, y = samples
         targets = finite_numbers(y.vector, y.name, resampling.backend)[:, None]
         kinds = {Residual: _ResampledResiduals, Wild: _WildResiduals}
-        kind = kinds.get(type(resampling.plans[streams[0]].scheme), _ResampledRows)
+        kind = kinds.get(type(resampling.plans[X.stream].scheme), _ResampledRows)
         return kind(
             X,
             resampling.backend.xp.asarray(targets, copy=True),
             self.intercept,
-            streams[0],
+            samples[0].stream,
             resampling,
         )
 
@@ -61,9 +59,9 @@ class _BoundLinear(BoundRegression):
         fitted = self._whitened @ backend.from_host(whitening.projection)
         residuals = (targets - float(whitening.design.shift[k]) - fitted).mT
         # In units of the largest, so that their squares neither overflow nor vanish.
-        unit = np.ldexp(1.0, np.frexp(float(backend.xp.max(backend.xp.abs(residuals))))[1])
-        self._residuals, self._unit = residuals / float(unit), float(unit)
-        self._to_coefficients = self._to_coefficients * self._unit
+        scale = np.ldexp(1.0, np.frexp(float(backend.xp.max(backend.xp.abs(residuals))))[1])
+        self._residuals, self._residual_scale = residuals / float(scale), float(scale)
+        self._to_coefficients = self._to_coefficients * self._residual_scale
         self._prepare()
 
     def _prepare(self) -> None:
@@ -97,7 +95,7 @@ class _BoundLinear(BoundRegression):
         return self._backend.xp.reshape(matrices, (-1, self.shape[0])).mT
 
     def _meat(self, changes: Array, factors: Array | None, weights: Array | None) -> Array:
-        """Return it for residuals times ``factors``, after the fit has moved by ``changes``."""
+        """Return a sandwich's middle for residuals times ``factors``, moved by ``changes``."""
         if self._plan.clusters is None:
             residuals = self._residuals if factors is None else factors * self._residuals
             return self._row_meat(residuals - changes @ self._whitened.mT, weights)
@@ -132,9 +130,9 @@ class _ResampledRows(_BoundLinear):
             self.shortfall = self._hc3_over_hc0()
 
     def _hc3_over_hc0(self) -> np.ndarray:
-        """Where no row ever drops out, rows of high leverage hide their errors."""
+        """Return HC3 errors over HC0's. Like HC0, Bayesian weights miss high leverage."""
         xp = self._backend.xp
-        terms = (self._whitened @ self._unit_rows.mT * self._residuals.mT) ** 2
+        terms = (self._whitened @ self._scaled_rows.mT * self._residuals.mT) ** 2
         room = xp.maximum(1 - xp.sum(self._whitened**2, axis=1, keepdims=True), 0.01)
         hc0, hc3 = (self._backend.to_host(xp.sum(one, axis=0)) for one in (terms, terms / room**2))
         return np.sqrt(np.divide(hc3, hc0, out=np.ones_like(hc0), where=hc0 > 0))[:, None]
@@ -180,7 +178,7 @@ class _WildResiduals(_BoundLinear):
             self._resampling.runner,
             self._unit_scores.rows(0, self._plan.n_units),
             lambda start, stop: self._matrices(self._unit_products.rows(start, stop).mT),
-            self._whitening.to_coefficients * self._unit,
+            self._whitening.to_coefficients * self._residual_scale,
             float(xp.mean(xp.abs(self._residuals))),
         )
 
@@ -225,7 +223,7 @@ class _ResampledResiduals(_BoundLinear):
         residuals = drawn - (changes := drawn @ self._whitened) @ self._whitened.mT
         variance = xp.vecdot(residuals, residuals) / (self._plan.n - self.shape[0])
         errors = self._row_sizes * xp.sqrt(
-            xp.sum(self._unit_rows**2, axis=1, keepdims=True) * variance
+            xp.sum(self._scaled_rows**2, axis=1, keepdims=True) * variance
         )
         return self.estimate + self._to_coefficients @ changes.mT, errors
 

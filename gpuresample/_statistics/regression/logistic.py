@@ -26,11 +26,9 @@ class _Logistic(Statistic):
     reading = Reading.TABLES
     advice = "They have one class, or dependent columns, as when a rare dummy is not drawn."
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         (truth,) = positives(samples[1:], GREATER, self.label)
-        return _BoundLogistic(samples[0], truth, self.intercept, streams[0], resampling)
+        return _BoundLogistic(samples[0], truth, self.intercept, samples[0].stream, resampling)
 
 
 class _BoundLogistic(BoundRegression):
@@ -84,8 +82,8 @@ class _BoundLogistic(BoundRegression):
             return coefficients
         step = -likelihood.gradient(problem, parameters) @ inverted(hessians)[0]
         drift = self._coefficients(whitening, step / np.abs(step).max())[:, 0]
-        units = self._scale * np.linalg.norm(whitening.to_coefficients, axis=1)
-        return np.where(np.abs(drift) > _DIVERGING * units, np.sign(drift) * np.inf, coefficients)
+        lengths = self._scale * np.linalg.norm(whitening.to_coefficients, axis=1)
+        return np.where(np.abs(drift) > _DIVERGING * lengths, np.sign(drift) * np.inf, coefficients)
 
     def _solve(self, weights: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the parameters, which resamples have both classes, and which were solved."""

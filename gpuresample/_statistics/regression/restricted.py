@@ -128,7 +128,7 @@ class RestrictedWild:
         # Where the fit itself cancels every cluster's score, the data say nothing of the error.
         is_blind = errors < 1e-9
         self._errors = backend.from_host(np.where(is_blind, 1.0, errors)[:, 0])
-        self._units = backend.from_host(errors * lengths * scale)
+        self._standard_errors = backend.from_host(errors * lengths * scale)
         self._is_blind = backend.from_host(is_blind)
         self._blind_radius = np.inf if scale else 0.0
 
@@ -145,7 +145,7 @@ class RestrictedWild:
             )
 
     def _loadings(self, start: int, stop: int) -> Array:
-        """Return (units, coefficients, k): how a shift of the fit moves a unit's score."""
+        """Return (units, coefficients, k): how a shift of the fit changes each unit's score."""
         xp, k = self._backend.xp, self._directions.shape[0]
         flat = xp.reshape(self._products(start, stop), (-1, k)) @ self._directions.mT
         return xp.reshape(flat, (-1, k, k)).mT
@@ -163,7 +163,7 @@ class RestrictedWild:
         yield from (own0 * own0, own0 * own1, own1 * own1)
 
     def _terms(self, start: int, stop: int) -> Iterator[Array]:
-        """Yield what `_find_radii` reads as the shifts of the fit, and as their pulls on q."""
+        """Yield each unit's part in the shift of the fit, and in its effect on q0, q1 and q2."""
         xp, scores, loadings = (
             self._backend.xp,
             self._scores[start:stop, :],
@@ -189,5 +189,5 @@ class RestrictedWild:
         radii = backend.empty((2, k, count))
         backend.launch(_find_radii, k * count, self._directions, self._errors, sums, squares, radii)
         return xp.reshape(
-            xp.where(self._is_blind, self._blind_radius, radii * self._units), (-1, count)
+            xp.where(self._is_blind, self._blind_radius, radii * self._standard_errors), (-1, count)
         )

@@ -12,7 +12,7 @@ from .delta import Dual
 from .moments import BoundMoments, Formula, Moments
 
 
-class _MomentStatistic(Statistic):
+class MomentStatistic(Statistic):
     def __init__(
         self,
         label: str,
@@ -22,10 +22,8 @@ class _MomentStatistic(Statistic):
     ) -> None:
         self.label, self.n_samples, self.formula, self.bounds = label, n_samples, formula, bounds
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
-        return BoundMoments(self.formula, samples, streams[0], resampling)
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
+        return BoundMoments(self.formula, samples, samples[0].stream, resampling)
 
 
 def _ratio(moments: Moments) -> Array:
@@ -48,41 +46,41 @@ RATIO = Formula(_ratio, needs_count=False)
 
 def mean() -> Statistic:
     """The mean of one sample, column by column."""
-    return _MomentStatistic("mean()", 1, MEAN)
+    return MomentStatistic("mean()", 1, MEAN)
 
 
 def sum() -> Statistic:
     """The sum of one sample, column by column."""
-    return _MomentStatistic("sum()", 1, Formula(partial(Moments.sum, i=0), needs_count=False))
+    return MomentStatistic("sum()", 1, Formula(partial(Moments.sum, i=0), needs_count=False))
 
 
 def var(ddof: int = 0) -> Statistic:
     """The variance of one sample, column by column, with the divisor ``n - ddof``."""
     ddof = whole_number(ddof, "ddof", 0)
     function = partial(Moments.covariance, i=0, j=0, ddof=ddof)
-    return _MomentStatistic(f"var({ddof=})", 1, Formula(function, 2, ddof, degrees=(2,)), (0, inf))
+    return MomentStatistic(f"var({ddof=})", 1, Formula(function, 2, ddof, degrees=(2,)), (0, inf))
 
 
 def std(ddof: int = 0) -> Statistic:
     """The standard deviation of one sample, column by column, with the divisor ``n - ddof``."""
     ddof = whole_number(ddof, "ddof", 0)
-    return _MomentStatistic(
+    return MomentStatistic(
         f"std({ddof=})", 1, Formula(partial(_std, ddof=ddof), 2, ddof, degrees=(1,)), (0, inf)
     )
 
 
 def ratio() -> Statistic:
     """``sum(x) / sum(y)`` of two paired samples."""
-    return _MomentStatistic("ratio()", 2, RATIO)
+    return MomentStatistic("ratio()", 2, RATIO)
 
 
 def covariance(ddof: int = 1) -> Statistic:
     """The covariance of two paired samples, with the divisor ``n - ddof`` as in `numpy.cov`."""
     ddof = whole_number(ddof, "ddof", 0)
     function = partial(Moments.covariance, i=0, j=1, ddof=ddof)
-    return _MomentStatistic(f"covariance({ddof=})", 2, Formula(function, 2, ddof, degrees=(1, 1)))
+    return MomentStatistic(f"covariance({ddof=})", 2, Formula(function, 2, ddof, degrees=(1, 1)))
 
 
 def correlation() -> Statistic:
     """Pearson's correlation of two paired samples; undefined where either is constant."""
-    return _MomentStatistic("correlation()", 2, Formula(_correlation, 2, degrees=(0, 0)), (-1, 1))
+    return MomentStatistic("correlation()", 2, Formula(_correlation, 2, degrees=(0, 0)), (-1, 1))

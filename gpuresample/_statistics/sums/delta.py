@@ -84,11 +84,11 @@ class DeltaMethod:
         # In units of the largest deviation no product overflows, and none that matters vanishes.
         ends = [backend.reduce(end, table.values, 0) for end in (xp.min, xp.max)]
         largest = backend.to_host(xp.maximum(centre - ends[0], ends[1] - centre))
-        self._unit = unit = backend.from_host(np.ldexp(1.0, np.frexp(largest)[1]))
+        self._divisor = divisor = backend.from_host(np.ldexp(1.0, np.frexp(largest)[1]))
 
         def terms(start: int, stop: int) -> Iterator[Array]:
             yield (rows := table.rows(start, stop))
-            parts = side_by_side((rows - centre) / unit, widths)
+            parts = side_by_side((rows - centre) / divisor, widths)
             yield from (parts[i] * parts[j] for i, j in pairs(len(widths)))
 
         self._all_widths = widths + [max(widths[i], widths[j]) for i, j in pairs(len(widths))]
@@ -104,9 +104,11 @@ class DeltaMethod:
     def errors(self, formula: Callable[[list[Dual]], Dual], totals: list[Array]) -> Array:
         """Return (replicates, columns) standard errors of a formula of the terms' totals."""
         xp, n, k = self._table.backend.xp, self._n, len(self._widths)
-        centres, units = (side_by_side(row, self._widths) for row in (self._centre, self._unit))
-        sums = [(totals[i] - n * centres[i]) / units[i] for i in range(k)]
-        slopes = formula([Dual(totals[i], {i: units[i]}) for i in range(k)]).slopes
+        centres, divisors = (
+            side_by_side(row, self._widths) for row in (self._centre, self._divisor)
+        )
+        sums = [(totals[i] - n * centres[i]) / divisors[i] for i in range(k)]
+        slopes = formula([Dual(totals[i], {i: divisors[i]}) for i in range(k)]).slopes
         scale = reduce(xp.maximum, map(xp.abs, slopes.values()))
         slopes = {i: slope / xp.where(scale > 0, scale, 1.0) for i, slope in slopes.items()}
         variance: Any = 0.0

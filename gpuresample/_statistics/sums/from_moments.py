@@ -36,11 +36,9 @@ class _FromMoments(Statistic):
             return None
         return None
 
-    def bind(
-        self, samples: list[Sample], streams: list[int], resampling: Resampling
-    ) -> BoundStatistic:
+    def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         formula = Formula(self._bound_formula(resampling), order=2, ddof=1, is_smooth=False)
-        return BoundMoments(formula, samples, streams[0], resampling)
+        return BoundMoments(formula, samples, samples[0].stream, resampling)
 
     def _bound_formula(self, resampling: Resampling) -> Callable[[Moments], Array]:
         # Like any callable, the user's function runs on one thread at a time.

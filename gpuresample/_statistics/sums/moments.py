@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, Backend, ceil_div, home_of, host
+from gpuresample._backend import Array, Backend, home_of, host
 from gpuresample._backend.lazy import cached_property
-from gpuresample._inputs.arrays import TYPICAL_ROWS, as_float64, typical_values
+from gpuresample._inputs.arrays import as_float64, evenly_spaced, typical_values
 
 from ..base import BoundStatistic, Resampling
 from ..sample import Sample, checked_range, present_cells
@@ -90,7 +90,7 @@ class Formula:
 
 
 class BoundMoments(BoundStatistic):
-    has_whole_jackknife = True
+    has_leave_one_out = True
 
     def __init__(
         self, formula: Formula, samples: list[Sample], stream: int, resampling: Resampling
@@ -111,7 +111,7 @@ class BoundMoments(BoundStatistic):
             checked_range(values, sample.name, home_of([values]))
             for values, sample in zip(self._values, samples, strict=True)
         ]
-        self._unit = self._rescale(ranges) if formula.order == 2 else None
+        self._rescaling = self._rescale(ranges) if formula.order == 2 else None
         self._centres = [
             self._centre(x, *ends) for x, ends in zip(self._values, ranges, strict=True)
         ]
@@ -172,11 +172,12 @@ class BoundMoments(BoundStatistic):
     def _centre(self, values: Array, low: np.ndarray, high: np.ndarray) -> Array:
         backend = self._resampling.backend
         if self._formula.order == 2:
-            spaced = values[:: ceil_div(values.shape[0], TYPICAL_ROWS), :]
+            spaced = evenly_spaced(values)
             return typical_values(as_float64(spaced, backend), backend)
         if self._plan.size_varies and not self._is_counted:
             return backend.zeros((1, values.shape[1]))
-        # No deviation then exceeds its value, and a resample of zeros sums to exactly zero.
+        # The centre is the point of the range nearest to zero. So no deviation exceeds its value,
+        # and a resample of zeros sums to exactly zero.
         centre = np.minimum(np.maximum(low, 0.0), high).astype(np.float64)
         return backend.from_host(centre[None, :])
 
@@ -200,7 +201,7 @@ class BoundMoments(BoundStatistic):
         return Moments(backend, n, self._centres, totals)
 
     def _flat(self, values: Array) -> Array:
-        values = values if self._unit is None else values * self._unit
+        values = values if self._rescaling is None else values * self._rescaling
         return self._resampling.backend.xp.reshape(values.mT, (-1, values.shape[-2]))
 
     def replicates(self, start: int, stop: int) -> Array:
@@ -245,7 +246,7 @@ class BoundMoments(BoundStatistic):
         weights = self._plan.per_row(backend, self._draws.weights(replicates))[:, :, None]
         weights = weights if self._present is None else weights * self._present
         values = [as_float64(values, backend) for values in self._values]
-        # Going by a drawn row makes the scatter of equal values exactly zero.
+        # Centring on a drawn row makes the scatter of equal values exactly zero.
         heaviest = xp.argmax(weights, axis=1)
         heaviest = xp.broadcast_to(heaviest, (replicates.shape[0], self._widths[0]))
         centres = [xp.take_along_axis(x, heaviest, axis=0) for x in values]
@@ -253,25 +254,25 @@ class BoundMoments(BoundStatistic):
         return centres + [xp.sum(term * weights, axis=1) for term in terms]
 
     @cached_property
-    def _jackknife_sums(self) -> list[list[Array]]:
-        """Subtracting a term that dwarfs all others would wipe them out, so sum those apart."""
+    def _leave_one_out_sums(self) -> list[list[Array]]:
+        """Sum the other terms apart from a dominant one, since total minus term would lose them."""
         xp, table = self._resampling.backend.xp, self._table
         bound = 0.75 * table.total(xp.abs)
         rest = table.total(lambda block: xp.where(xp.abs(block) > bound, 0.0, block))
         return [side_by_side(row, self._widths) for row in (self._total, bound, rest)]
 
-    def jackknife_batch(self, stream: int) -> int:
-        n_terms = sum(total.shape[1] for total in self._jackknife_sums[0])
+    def subsets_batch(self, stream: int) -> int:
+        n_terms = sum(total.shape[1] for total in self._leave_one_out_sums[0])
         return self._resampling.backend.batch_size(cost=n_terms, n_bytes=16 * n_terms)
 
-    def jackknife(self, stream: int, start: int, stop: int) -> Array:
+    def leave_one_out(self, stream: int, start: int, stop: int) -> Array:
         xp, terms = (
             self._resampling.backend.xp,
             side_by_side(self._table.rows(start, stop), self._widths),
         )
         totals = [
             xp.where(xp.abs(term) > bound, rest, total - term)
-            for term, total, bound, rest in zip(terms, *self._jackknife_sums, strict=True)
+            for term, total, bound, rest in zip(terms, *self._leave_one_out_sums, strict=True)
         ]
         with np.errstate(all="ignore"):
             return self._flat(self._formula.function(self._moments(totals, self._table.n - 1)))

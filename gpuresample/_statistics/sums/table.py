@@ -32,7 +32,7 @@ class TermTable:
         n_bytes = 8 * self.n * self.n_terms
         can_stream = clusters is None and max_bytes < np.inf
         if can_stream and n_bytes > backend.affordable(min(n_bytes, int(max_bytes))):
-            self.step = max(self.step, 256)  # fewer rows starve a matrix product
+            self.step = max(self.step, 256)  # a matrix product of fewer rows is slow
             return
         backend.require_memory(
             n_bytes,

@@ -64,7 +64,7 @@ def _fused_kernel(tile: int, n_terms: int) -> Kernel:
         t4 = 0.0
         for start in range(part * slice_rows, stop, 4 * tile):
             length = min(4 * tile, stop - start)
-            # Whole vectors of blocks are quicker than a few single ones.
+            # Rounding up to whole vectors is quicker than drawing the last blocks one by one.
             n_blocks = min(((length + 31) >> 5) << 3, tile)
             draw_tile(team, tile, start >> 2, n_blocks, replicate, draw)
             if draw.n * n_terms > _CACHED_CELLS:
@@ -153,7 +153,7 @@ def weights_batch(table: TermTable) -> int:
     n_bytes = 8 * (n + 4 * n_terms)
     if n_terms <= _FUSED_TERMS:
         return table.backend.batch_size(cost=n, n_bytes=n_bytes / 2)
-    # A product reads the whole table, which only a large batch repays.
+    # Each product reads the whole table, so a large batch is cheaper for each replicate.
     cost = n * min(1 + n_terms * _PRODUCT_COST, 4) / 4
     return table.backend.batch_size(cost=cost, n_bytes=n_bytes, large=True)
 

@@ -3,24 +3,25 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import validate_data
 
-from gpuresample._backend import Array, Rows, ceil_div
+from gpuresample._backend import Array, Rows
 from gpuresample._backend.lazy import cached_property
+from gpuresample._inputs.arrays import spaced_rows
 from gpuresample._linalg.design import Design, LinearModels
 from gpuresample._linalg.features import Centre, Magnify, Powers, Scale, Step
 from gpuresample._linalg.ridge import Products
 from gpuresample._linalg.wide import Wide
+from gpuresample._sklearn import safe_indexing
 
 from ...folds import Folds, as_index
-from ..base import Candidate, Dataset, PredictionConsumer, Route
+from ..base import Candidate, Dataset, FitError, PredictionConsumer, Route
 from .cross_products import training_products
-
-
-class FitError(Exception):
-    """A training set admits no model."""
+from .solver_check import why_solver_misses
 
 
 def centred_form(candidate: Candidate, data: Dataset, folds: Folds) -> Candidate | None:
@@ -49,6 +50,11 @@ def centred_form(candidate: Candidate, data: Dataset, folds: Folds) -> Candidate
 class LinearModelRoute(Route):
     """Folds of a partition share one design where that is exact; any other fold gets its own."""
 
+    takes_sample_weight = True
+    #: Only a penalty on the squared coefficients lets wide data be rotated, and lets folds share
+    #: one design before a last scaler. `Products.penalty` then weights each coefficient.
+    has_l2_penalty: ClassVar[bool] = False
+
     def __init__(self, data: Dataset, folds: Folds, candidates: list[Candidate]) -> None:
         super().__init__(data, folds, candidates)
         centred = [centred_form(candidate, data, folds) for candidate in candidates]
@@ -61,11 +67,12 @@ class LinearModelRoute(Route):
         #: The sizes of the shared design's features, once any cross-products have shown them.
         self.feature_sizes: np.ndarray | None = None
 
-        # A last scaler only changes the penalty, which each fold's cross-products give.
+        # A last scaler only reweights the penalty, by variances that the cross-products give.
         top = self.solved[-1]
         self.shared_steps, self.standardise = top.steps, False
         if (
-            top.steps
+            self.has_l2_penalty
+            and top.steps
             and isinstance(top.steps[-1], Scale)
             and top.intercept
             and data.weights is None
@@ -126,7 +133,8 @@ class LinearModelRoute(Route):
         return Products.of_rows(self.design, self.all_rows, self.standardise)
 
     def run(self, consumer: PredictionConsumer) -> None:
-        (self._in_row_space() or self)._run_folds(range(len(self.folds)), consumer)
+        rotated = self._in_row_space() if self.has_l2_penalty else None
+        (rotated or self)._run_folds(range(len(self.folds)), consumer)
 
     def _in_row_space(self) -> "LinearModelRoute | None":
         """Return the same models of at most n features, if there are many more and no scaler.
@@ -207,7 +215,7 @@ class LinearModelRoute(Route):
         )
 
     def _undetermined(self, models: LinearModels) -> np.ndarray:
-        """List the centred polynomials that training leaves open on other rows.
+        """List the polynomials whose predictions on other rows the training rows do not determine.
 
         There the solution of least norm decides, and that does depend on the basis.
         """
@@ -216,8 +224,6 @@ class LinearModelRoute(Route):
         return np.flatnonzero(models.ranks < self._full_ranks)
 
     def fitted(self, estimator: Any, X: Any, consumer: PredictionConsumer) -> Any:
-        from sklearn.preprocessing import StandardScaler
-
         (candidate,) = self.candidates
         if Magnify in map(type, candidate.steps):
             return None
@@ -229,9 +235,17 @@ class LinearModelRoute(Route):
         self._set_attributes(_prepared_final_step(estimator, X, models.design.step), models)
         return estimator
 
+    def trusted_ratio(self, model: Any) -> float:
+        """Return the ratio of the columns' sizes up to which the model's own solver is trusted."""
+        is_stochastic = getattr(model, "solver", "").startswith("sag")
+        return 0 if model.tol > 1e-4 or (model.max_iter or 100) < 100 or is_stochastic else 30
+
+    def why_fit_differs(self, place: int, estimator: Any) -> str:
+        return why_solver_misses(self, place, estimator)
+
     def _predicts_as_scored(self, models: LinearModels, consumer: PredictionConsumer) -> bool:
         """Tell whether coefficients of raw powers can express the model, despite rounding."""
-        rows = np.arange(0, self.folds.n, ceil_div(self.folds.n, 1000))
+        rows = spaced_rows(range(self.folds.n), 1000)
         expected = self.backend.to_host(
             self.fit_rows(self.solved, self.all_rows, consumer).predict(rows)
         )[0]
@@ -242,14 +256,11 @@ class LinearModelRoute(Route):
 
 def _prepared_final_step(estimator: Any, X: Any, block_rows: int) -> Any:
     """Fit a pipeline's transformers, and tell its last step what input to expect."""
-    from sklearn.utils import _safe_indexing
-    from sklearn.utils.validation import validate_data
-
     *transformers, final = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
     transformers = [step for step in transformers if step not in (None, "passthrough")]
 
     def transformed(rows: range, n_steps: int) -> Any:
-        block = _safe_indexing(X, slice(rows.start, rows.stop))
+        block = safe_indexing(X, slice(rows.start, rows.stop))
         for step in transformers[:n_steps]:
             block = step.transform(block)
         return block

@@ -3,19 +3,22 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.linear_model import LinearRegression, Ridge
 
 from gpuresample._backend import Array, Rows
 from gpuresample._linalg.blocks import block_rows, for_blocks
 from gpuresample._linalg.design import Design, LinearModels
-from gpuresample._linalg.features import Powers
+from gpuresample._linalg.features import Powers, Step
 from gpuresample._linalg.ridge import Products, RidgeBasis
 from gpuresample._linalg.wide import Wide
 
 from ...folds import Folds, as_index
 from ..base import Candidate, Dataset, PredictionConsumer
+from ..parameters import SOLVER_SETTINGS, unsupported
 from .base import LinearModelRoute, centred_form
 
 # A row whose leverage is this close to 1 would lose digits in the formula, so it is refitted.
@@ -24,10 +27,26 @@ _MIN_COMPLEMENT = 1e-3
 
 class LeastSquaresRoute(LinearModelRoute):
     name = "least squares"
+    estimators: ClassVar = {
+        LinearRegression: {"fit_intercept", "copy_X", "tol", "n_jobs"},
+        Ridge: {"alpha", "fit_intercept", "copy_X", *SOLVER_SETTINGS},
+    }
+    flexibility: ClassVar = {"alpha": -1}
+    has_l2_penalty = True
+
+    @classmethod
+    def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
+        if isinstance(model, LinearRegression):
+            return Candidate(cls, steps, 0.0, bool(model.fit_intercept))
+        if not isinstance(model.alpha, Real):
+            raise unsupported(model, "alpha")
+        if model.solver == "lbfgs":  # only valid with positive coefficients
+            raise unsupported(model, "solver")
+        return Candidate(cls, steps, float(model.alpha), bool(model.fit_intercept))
 
     @classmethod
     def family(cls, candidate: Candidate, data: Dataset, folds: Folds) -> Hashable:
-        """Degrees share cross-products too, since a lower one has the leading columns."""
+        """Degrees share cross-products too, since a lower degree has the first columns."""
         centred = centred_form(candidate, data, folds)
         steps = candidate.steps
         if (centred or candidate).width(data) < folds.smallest_train:
@@ -146,11 +165,27 @@ class LeastSquaresRoute(LinearModelRoute):
             everyone, self.all_rows, *map(backend.from_host, (predictions, leverages))
         )
 
+    def predicts_vector(self, model: Any) -> bool:
+        """Ridge flattens a y of one column."""
+        return super().predicts_vector(model) or (
+            isinstance(model, Ridge) and self.data.y.shape[1] == 1
+        )
+
+    def trusted_ratio(self, model: Any) -> float:
+        if isinstance(model, LinearRegression):
+            # Its SVD drops the directions that are a million times smaller than the largest.
+            return 0 if model.tol > 1e-6 or self.is_ill_conditioned else 1e3
+        if model.solver not in ("auto", "cholesky", "svd"):
+            return super().trusted_ratio(model)
+        if self.is_ill_conditioned:
+            return 0
+        return 1e3 if self.data.X.dtype == self.backend.xp.float32 else 1e6
+
     def _set_attributes(self, estimator: Any, models: LinearModels) -> None:
         estimator.coef_, estimator.intercept_ = models.unshifted(0)
-        if self.data.is_one_dimensional(estimator):
+        if self.predicts_vector(estimator):
             estimator.coef_, estimator.intercept_ = estimator.coef_[0], estimator.intercept_[0]
-        if hasattr(estimator, "alpha"):
+        if isinstance(estimator, Ridge):
             estimator.n_iter_, estimator.solver_ = None, "exact"
         else:
             estimator.rank_ = int(models.ranks[0])

@@ -1,32 +1,36 @@
 """The route of LogisticRegression."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 
 from gpuresample._backend import Rows
 from gpuresample._backend.lazy import cached_property
 from gpuresample._linalg.design import Design, LinearModels
+from gpuresample._linalg.features import Step
 from gpuresample._linalg.logistic import Likelihood, Problems, inverted, newton, quasi_newton
 from gpuresample._linalg.ridge import Products, RidgeBasis
 from gpuresample._linalg.wide import Wide
 
 from ...folds import Folds, as_index
-from ..base import MISSING_CLASS, Candidate, Dataset, PredictionConsumer
-from .base import FitError, LinearModelRoute
+from ..base import MISSING_CLASS, Candidate, Dataset, FitError, NoRouteError, PredictionConsumer
+from ..parameters import SOLVER_SETTINGS, unsupported
+from .base import LinearModelRoute
 
-#: Newton's method holds and solves a matrix of this order at most.
-MAX_PARAMETERS = 2000
-# Starts need be no nearer to the optimum than training sets are to each other.
+# Newton's method holds and solves a matrix of this order at most.
+_MAX_PARAMETERS = 2000
+# A start needs no more accuracy than the difference between two training sets' optima.
 _START_TOLERANCE = 0.05
 _MAX_STRETCH = 10
 _HESSIAN_BYTES = 32 << 20
 
 
 class _Path:
-    """Rough fits along the penalties, from which fits to nearly the same rows are polished."""
+    """Fits to a loose tolerance along the penalties, as starts for fits to similar rows."""
 
     def __init__(
         self, likelihood: Likelihood, strengths: np.ndarray, penalty: np.ndarray, rank: int
@@ -34,12 +38,12 @@ class _Path:
         self.likelihood, self.rank, self._strengths = likelihood, rank, strengths
         self._starts = np.zeros((len(strengths), likelihood.size))
         self._inverses = np.empty((len(strengths), likelihood.size, likelihood.size))
-        unit = likelihood.penalty_hessians(Problems(penalty[None], np.array([-1])))
-        start, hessian, drift = self._starts[:1], np.zeros_like(unit), np.inf
+        per_strength = likelihood.penalty_hessians(Problems(penalty[None], np.array([-1])))
+        start, hessian, drift = self._starts[:1], np.zeros_like(per_strength), np.inf
         for place in reversed(range(len(strengths))):  # the strongest penalty is the easiest
             if place + 1 < len(strengths):
-                # The last expansion says where the optimum moves, with no pass over the rows.
-                relief = (strengths[place + 1] - strengths[place]) * unit
+                # The last Hessian predicts where the optimum moves, with no pass over the rows.
+                relief = (strengths[place + 1] - strengths[place]) * per_strength
                 hessian = hessian - relief
                 step = (inverted(hessian) @ relief @ start[..., None])[..., 0]
                 drift += (length := np.abs(step).max())
@@ -84,7 +88,40 @@ class _Path:
 
 class LogisticRoute(LinearModelRoute):
     name = "logistic"
-    gives_logits = True
+    estimators: ClassVar = {
+        LogisticRegression: {"C", "alpha", "penalty", "fit_intercept", "warm_start", "n_jobs"}
+        | SOLVER_SETTINGS
+    }
+    flexibility: ClassVar = {"C": 1}
+    gives_logits = has_l2_penalty = True
+
+    @classmethod
+    def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
+        penalty = getattr(model, "penalty", "l2")
+        if penalty not in ("deprecated", "l2", None):
+            raise unsupported(model, "penalty")
+        if model.solver == "liblinear":  # penalises the intercept
+            raise unsupported(model, "solver")
+        # From scikit-learn 1.10 on, alpha = 1 / C, and only one of them may be set.
+        alpha, has_c = getattr(model, "alpha", 1.0), isinstance(model.C, Real)
+        if has_c and alpha != 1:
+            raise unsupported(model, "alpha")
+        strength = 0.0 if penalty is None else 1 / float(model.C) if has_c else float(alpha)
+        return Candidate(cls, steps, strength, bool(model.fit_intercept))
+
+    @classmethod
+    def products_per_cell(cls, n: int, width: int, n_fits: int) -> float:
+        return 20 * n_fits
+
+    @classmethod
+    def require_feasible(
+        cls, candidate: Candidate, data: Dataset, folds: Folds, *, is_alone: bool
+    ) -> None:
+        if (data.n_classes - 1) * min(candidate.width(data), folds.n) > _MAX_PARAMETERS:
+            cls(data, folds, [candidate])  # refuses what no solver could hold in memory
+            reason = NoRouteError(f"more than {_MAX_PARAMETERS:,} logistic coefficients")
+            reason.suits_threads = True
+            raise reason
 
     @classmethod
     def family(cls, candidate: Candidate, data: Dataset, folds: Folds) -> Hashable:
@@ -201,7 +238,7 @@ class LogisticRoute(LinearModelRoute):
         return is_near & (training.rank == self._all_rows_basis.rank)
 
     def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels | None]:
-        """Start from the fit to all rows, but only where a unique optimum erases that start."""
+        """Start from the fit to all rows, if the fold has one optimum. Else test rows leak in."""
         design, tests = self.design, [self.folds.test(fold) for fold in folds]
         counts = self._all_class_counts - [self._class_counts(test) for test in tests]
         is_unique = (counts > 0).all(axis=1) & ~products.is_far

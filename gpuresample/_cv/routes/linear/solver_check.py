@@ -7,34 +7,32 @@ costs next to nothing. Other data are put to the test: both ways fit a sample of
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression, Ridge
 
-from gpuresample._backend import ceil_div, host
-from gpuresample._inputs.arrays import TYPICAL_ROWS
+from gpuresample._backend import host
+from gpuresample._inputs.arrays import TYPICAL_ROWS, spaced_rows
 from gpuresample._linalg.blocks import block_rows
 from gpuresample._linalg.features import Scale
 from gpuresample._runtime import Runner
 
 from ...folds import Folds
-from ..base import Candidate, Route
-from ..recognise import final_step, weight_key
-from .base import FitError, LinearModelRoute
+from ...pipelines import final_step, weight_key
+from ..base import Candidate, FitError
 
-# The ratio of the columns' sizes up to which a solver is trusted: iterative ones, the SVD of
-# LinearRegression, which drops directions a million times smaller than the largest, and Cholesky's.
-_ITERATIVE, _TRUNCATING, _DIRECT = 30, 1e3, 1e6
+if TYPE_CHECKING:
+    from .base import LinearModelRoute
+
 _SAMPLE_ROWS, _ROWS_PER_FEATURE, _ROWS_PER_CLASS = 2000, 10, 100
 # A rise of the training loss is material at this share of it, or at this share of the optimum's
 # gain over a constant.
 _OF_LOSS, _OF_GAIN = 0.02, 0.25
 
 
-def _extreme_rows(route: LinearModelRoute) -> np.ndarray:
+def _extreme_rows(route: "LinearModelRoute") -> np.ndarray:
     """Return the rows that hold some column's largest absolute value."""
     backend, xp, X = route.backend, route.backend.xp, route.data.X
     step, found = block_rows(backend, X.shape[1]), []
@@ -47,8 +45,8 @@ def _extreme_rows(route: LinearModelRoute) -> np.ndarray:
     )
 
 
-def _sample(route: LinearModelRoute) -> tuple[np.ndarray, np.ndarray]:
-    """Return rows that include the extreme ones and the rare classes, and what each stands for."""
+def _sample(route: "LinearModelRoute") -> tuple[np.ndarray, np.ndarray]:
+    """Return a sample that has the extreme rows and the rare classes, and its sampling weights."""
     n = route.folds.n
     chances = np.full(n, max(_SAMPLE_ROWS, _ROWS_PER_FEATURE * route.width) / n)
     if route.data.n_classes:
@@ -59,9 +57,9 @@ def _sample(route: LinearModelRoute) -> tuple[np.ndarray, np.ndarray]:
     return rows, 1 / np.minimum(chances[rows], 1)
 
 
-def _sizes_ratio(route: LinearModelRoute, candidate: Candidate) -> float:
+def _sizes_ratio(route: "LinearModelRoute", candidate: Candidate) -> float:
     """Return the largest column's size, offset included, over the smallest one's spread."""
-    rows = np.arange(0, route.folds.n, ceil_div(route.folds.n, 4 * TYPICAL_ROWS))
+    rows = spaced_rows(range(route.folds.n), 4 * TYPICAL_ROWS)
     sample = route.backend.to_host(route.data.features(candidate.steps, rows)(rows))
     sizes, spreads = np.abs(sample).max(axis=0), np.ptp(sample, axis=0)
     if Scale not in map(type, candidate.steps):  # a few huge values may lie in no sampled row
@@ -76,22 +74,8 @@ def _sizes_ratio(route: LinearModelRoute, candidate: Candidate) -> float:
     return sizes.max() / spreads.min(where=spreads > 0, initial=np.inf)
 
 
-def _is_suspect(route: LinearModelRoute, candidate: Candidate, final: Any) -> bool:
-    is_precise = route.data.X.dtype != route.backend.xp.float32
-    if isinstance(final, LinearRegression):
-        limit, is_hasty = _TRUNCATING, final.tol > 1e-6 or route.is_ill_conditioned
-    elif isinstance(final, Ridge) and final.solver in ("auto", "cholesky", "svd"):
-        limit, is_hasty = _DIRECT if is_precise else _TRUNCATING, route.is_ill_conditioned
-    else:
-        limit = _ITERATIVE
-        is_hasty = (
-            final.tol > 1e-4 or (final.max_iter or 100) < 100 or final.solver.startswith("sag")
-        )
-    return is_hasty or _sizes_ratio(route, candidate) > limit
-
-
 class _Notes:
-    """Stands in for a route's consumer. A warning from the exact fit means that it has no optimum."""
+    """Takes a route's warnings. One from the exact fit means that it has no optimum."""
 
     has_warned = False
 
@@ -99,7 +83,7 @@ class _Notes:
         self.has_warned = True
 
 
-def _own_fit_misses(route: LinearModelRoute, place: int, estimator: Any) -> bool:
+def _own_fit_misses(route: "LinearModelRoute", place: int, estimator: Any) -> bool:
     """Fit a sample both ways, and compare their losses on it."""
     data, backend, (rows, weights) = route.data, route.backend, _sample(route)
     X, y = (backend.to_host(backend.take_rows(array, rows)) for array in (data.X, data.y))
@@ -132,17 +116,14 @@ def _own_fit_misses(route: LinearModelRoute, place: int, estimator: Any) -> bool
     return bool(((gap > np.minimum(of_loss, of_gain)) & (np.ptp(y, axis=0) > 0)).any())
 
 
-def why_fit_differs(route: Route, place: int, estimator: Any) -> str:
+def why_solver_misses(route: "LinearModelRoute", place: int, estimator: Any) -> str:
     """After a route has run, say why a candidate's own `fit` would miss its model, if it would."""
     final = final_step(estimator)
-    if not isinstance(route, LinearModelRoute):
-        return ""
     try:
         with route.backend.activate(), np.errstate(all="ignore"):
-            if not (
-                _is_suspect(route, route.candidates[place], final)
-                and _own_fit_misses(route, place, estimator)
-            ):
+            limit = route.trusted_ratio(final)
+            is_suspect = not limit or _sizes_ratio(route, route.candidates[place]) > limit
+            if not (is_suspect and _own_fit_misses(route, place, estimator)):
                 return ""
     except (FitError, ValueError):  # the sample admits no fit, which says nothing of the solver
         return ""

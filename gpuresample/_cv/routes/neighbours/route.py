@@ -1,15 +1,20 @@
 """The route of KNeighborsClassifier and KNeighborsRegressor: one search serves every k."""
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
-from gpuresample._backend import Array, Rows, ceil_div
+from gpuresample._backend import Array, Rows
+from gpuresample._inputs.arrays import spaced_rows
 from gpuresample._linalg.blocks import split
-from gpuresample._linalg.features import Scale
+from gpuresample._linalg.features import Scale, Step
 
-from ..base import MISSING_CLASS, PredictionConsumer, Route
+from ...folds import Folds
+from ...pipelines import final_step
+from ..base import MISSING_CLASS, Candidate, Dataset, NoRouteError, PredictionConsumer, Route
+from ..parameters import unsupported
 from .kd_tree import suits_tree
 from .search import NeighbourSearch
 
@@ -19,9 +24,35 @@ _TREES_TOGETHER = 4
 
 class NeighboursRoute(Route):
     name = "nearest neighbours"
+    estimators: ClassVar = {
+        kind: {"n_neighbors", "weights", "metric", "p", "algorithm", "leaf_size", "n_jobs"}
+        for kind in (KNeighborsClassifier, KNeighborsRegressor)
+    }
+    flexibility: ClassVar = {"n_neighbors": -1}
 
-    def _working_bytes(self) -> int:
-        return 8 * self.folds.n * self.width
+    @classmethod
+    def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
+        if model.metric not in ("minkowski", "euclidean", "l2"):
+            raise unsupported(model, "metric")
+        if model.metric == "minkowski" and model.p != 2:
+            raise unsupported(model, "p")
+        if callable(model.weights):
+            raise unsupported(model, "weights")
+        if model.n_neighbors is None:
+            raise unsupported(model, "n_neighbors")
+        return Candidate(cls, steps, model.n_neighbors, options=model.weights or "uniform")
+
+    @classmethod
+    def products_per_cell(cls, n: int, width: int, n_fits: int) -> float:
+        return n
+
+    @classmethod
+    def require_feasible(
+        cls, candidate: Candidate, data: Dataset, folds: Folds, *, is_alone: bool
+    ) -> None:
+        # In a search it then fails by itself, and spares the others. Alone, `run` refuses it.
+        if not is_alone and candidate.strength > folds.smallest_train:
+            raise NoRouteError("more neighbours than training rows")
 
     def run(self, consumer: PredictionConsumer) -> None:
         data, folds, everyone = self.data, self.folds, slice(0, len(self.candidates))
@@ -68,10 +99,10 @@ class NeighboursRoute(Route):
             consumer.put_fold(slice(0, len(self.candidates)), fold, predict)
 
     def fitted(self, estimator: Any, X: Any, consumer: PredictionConsumer) -> Any:
-        rows = np.arange(0, self.folds.n, ceil_div(self.folds.n, 256))
+        rows = spaced_rows(range(self.folds.n), 256)
         sample = self.backend.to_host(self.data.features(self.steps, range(self.folds.n))(rows))
         low, centre, high = np.percentile(sample, [25, 50, 75], axis=0)
-        final = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+        final = final_step(estimator)
         # scikit-learn's brute force expands the squares, and so loses neighbours to an offset.
         if np.abs(centre).max() > 1e4 * (high - low).max() and final.algorithm in ("auto", "brute"):
             final.set_params(algorithm="ball_tree")
@@ -83,7 +114,7 @@ class NeighboursRoute(Route):
         backend, xp, n_classes = self.backend, self.backend.xp, self.data.n_classes
         found = search.find(rows, int(self.strengths[-1]), skip_self=skip_self)
         weights = xp.ones_like(found.distances)
-        if self.candidates[0].weigh_by_distance:
+        if self.candidates[0].options == "distance":
             # As in scikit-learn, neighbours at distance zero share all the weight.
             is_zero = xp.astype(found.distances == 0, xp.float64)
             weights = xp.where(found.distances[:, :1] == 0, is_zero, 1 / xp.sqrt(found.distances))

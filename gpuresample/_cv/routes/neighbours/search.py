@@ -9,6 +9,7 @@ import numpy as np
 from gpuresample._backend import Array, Rows, ceil_div
 from gpuresample._backend.kernel import Team, team_kernel, u64
 from gpuresample._heap import TIE
+from gpuresample._inputs.arrays import spaced_rows
 from gpuresample._linalg.blocks import block_rows, for_blocks
 from gpuresample._linalg.features import EPSILON, Features
 from gpuresample._runtime import checkpoint
@@ -50,7 +51,7 @@ class NeighbourSearch:
     def __init__(self, features: Features, train: Rows) -> None:
         self._features, self._backend = features, features.runner.backend
         backend, xp = self._backend, self._backend.xp
-        spaced = features(np.asarray(train[:: ceil_div(len(train), 256)]))
+        spaced = features(spaced_rows(train, 256))
         self._axis = int(xp.argmax(xp.std(spaced, axis=0)))
         keys = self._keys(train)
         self._tree = None
@@ -142,5 +143,5 @@ class NeighbourSearch:
             bounds = extended(points.values, width) @ right
             arguments = bounds, queries, points, found
             backend.launch(_keep_nearest, ceil_div(len(keys), _TILE), *arguments, lanes=_TILE)
-            if visit & (visit + 1) == 0:  # ever more seldom, since it waits for the device
+            if visit & (visit + 1) == 0:  # after 1, 2, 4, ... blocks, since it waits
                 reach = float(xp.max(found.distances[:, 0])) ** 0.5 * (1 + TIE)

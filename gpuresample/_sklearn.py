@@ -1,0 +1,60 @@
+"""Every use of scikit-learn's private names, so that its next release breaks one file at most."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing
+
+#: Selects rows, or with ``axis=1`` columns, of an array, a list, a sparse matrix or a frame.
+safe_indexing = _safe_indexing
+
+
+def scores_predictions(scorer: Any) -> bool:
+    """Tell whether a scorer is a named one or from `make_scorer`, and so needs only predictions."""
+    return type(scorer) is type(get_scorer("r2"))
+
+
+def response_method(scorer: Any, estimator: Any) -> str | None:
+    """Name the estimator's method whose output is all that a scorer needs, if there is one."""
+    wanted = np.atleast_1d(scorer._response_method).tolist() if scores_predictions(scorer) else []
+    return next((name for name in wanted if hasattr(estimator, name)), None)
+
+
+def negates_a_loss(scorer: Any) -> bool:
+    return scorer._sign < 0
+
+
+def metric_name(scorer: Any) -> str:
+    """Name the function behind a scorer, such as "r2_score"; empty if that is hidden."""
+    return getattr(getattr(scorer, "_score_func", None), "__name__", "")
+
+
+def takes_sample_weight(scorer: Any) -> bool:
+    if hasattr(scorer, "_accept_sample_weight"):
+        return scorer._accept_sample_weight()
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def validate_parameters(estimator: Any) -> None:
+    estimator._validate_params()
+
+
+def with_constraints(**constraints: list[Any]) -> Callable[[Any], Any]:
+    """Let `validate_parameters` check the parameters that a subclass adds."""
+
+    def add(kind: Any) -> Any:
+        kind._parameter_constraints = kind._parameter_constraints | constraints
+        return kind
+
+    return add
+
+
+def require_refit_among(search: Any, scores: dict[str, Any]) -> None:
+    search._check_refit_for_multimetric(scores)
+
+
+def best_index(search: Any, metric: Any, results: dict[str, Any]) -> int:
+    return search._select_best_index(search.refit, metric, results)
