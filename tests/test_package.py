@@ -48,7 +48,7 @@ def test_one_file_uses_the_private_names_of_scikit_learn():
     users = set()
     for path, text in SOURCES.items():
         own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(self| =|,)", text))
-        if (set(re.findall(r'(?:\.|"|import )(_\w+)', text)) - own) & private:
+        if (set(re.findall(r'(?:\w\.|"|import )(_\w+)', text)) - own) & private:
             users.add(path.name)
     assert users == {"_sklearn.py"}
 

@@ -123,7 +123,7 @@ class CircularBlock(MovingBlock):
 
 @dataclass(frozen=True, repr=False)
 class StationaryBlock(BlockScheme):
-    """Join circular blocks of geometric lengths (Politis and Romano 1994)."""
+    """Join circular blocks of geometric lengths about ``mean_length`` (Politis and Romano 1994)."""
 
     mean_length: float | None = None
 

@@ -109,7 +109,7 @@ BAD_DATA = [
     ((X, X), gr.stats.from_moments(lambda m, c: m[..., 0] / (m[0, 0, 0] * m.shape[0])), "mixes"),
     (X, gr.stats.from_moments(lambda m, c: c[..., 0, 1]), "one sample"),
     (X, gr.stats.var(ddof=8), "`ddof` must be below"),
-    (X, "average", "`statistic` must be one of 'mean'"),
+    (X, "average", "`statistic` must be one of .*'mean'"),
     (X, 3, "`statistic` must be a function"),
     (X, gr.stats.mean, r"gr.stats.mean\(\.\.\.\)"),
     ((X, X), gr.stats.from_moments(lambda mean, cov: cov[0, 0, ...]), "keep the leading axes"),

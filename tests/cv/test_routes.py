@@ -8,14 +8,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as sk
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import gpuresample as gr
-from gpuresample._cv import functions
-from gpuresample._cv.routes.linear import cross_products as partition
+from gpuresample._cv import routes
+from gpuresample._cv.routes.base import Candidate
+from gpuresample._cv.routes.linear import cross_products
+from gpuresample._cv.routes.linear.base import LinearModelRoute
+from gpuresample._linalg.design import LinearModels
 
 from ..helpers import dataset
 from ..optional import given, settings, st
@@ -197,7 +200,7 @@ def test_polynomials_that_training_leaves_open(device, cv):
 @pytest.fixture
 def exact_solvers(monkeypatch):
     """Keep the routes' own fits, as a search does, where scikit-learn's solver would miss them."""
-    monkeypatch.setattr(functions, "why_fit_differs", lambda *_: "")
+    monkeypatch.setattr(LinearModelRoute, "why_fit_differs", lambda *_: "")
 
 
 @pytest.mark.usefixtures("exact_solvers")
@@ -270,7 +273,7 @@ def test_held_out_rows_leave_no_trace_in_their_fit(device, estimator, n_folds):
 
 
 def test_many_folds_are_summed_in_halves(device, monkeypatch):
-    monkeypatch.setattr(partition, "_MAX_FOLDS", 3)
+    monkeypatch.setattr(cross_products, "_MAX_FOLDS", 3)
     X, y = awkward("duplicated column")
     for estimator in (least_squares(), model("scaled", ridge())):
         assert_allclose(
@@ -431,3 +434,32 @@ def test_a_factor_large_enough_to_be_inverted_by_halves(device):
         sk.cross_val_predict(ridge(), X, y),
         atol=1e-9,
     )
+
+
+def test_a_new_linear_route_inherits_no_shortcut_that_needs_an_l2_penalty(monkeypatch):
+    class LassoRoute(LinearModelRoute):
+        name, estimators, _targets = "lasso", {Lasso: {"alpha", "tol"}}, None
+
+        @classmethod
+        def candidate(cls, model, steps):
+            return Candidate(cls, steps, model.alpha, intercept=True)
+
+        def _fit(self, design, rows, candidates, consumer):
+            model = Lasso(candidates[0].strength, tol=1e-9)
+            model.fit(design.shifted_features(rows), self.data.y[rows, 0])
+            coefficients = np.r_[model.intercept_, model.coef_][None, None]
+            return LinearModels(design, coefficients, np.zeros(1), np.zeros(1))
+
+        def _fit_together(self, folds, products):
+            raise AssertionError("the folds cannot share a design before a scaler, or a wide one")
+
+        _set_attributes = None
+
+    monkeypatch.setattr(routes, "ROUTES", [LassoRoute])
+    rng, lasso = np.random.default_rng(0), Lasso(0.3, tol=1e-9)
+    for estimator, p in [(lasso, 90), (make_pipeline(StandardScaler(), lasso), 5)]:
+        X = rng.normal(size=(30, p)) * rng.uniform(1, 3, p)
+        y = X[:, 0] + rng.normal(size=30)
+        search = gr.GridSearchCV(estimator, {}, refit=False).fit(X, y)
+        assert search.route_ == "lasso"
+        assert_allclose(search.best_score_, sk.cross_val_score(estimator, X, y).mean(), 1e-6)

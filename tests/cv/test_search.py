@@ -23,7 +23,6 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import gpuresample as gr
-from gpuresample._cv import planning
 
 from ..emulator import is_emulated
 from ..helpers import dataset
@@ -380,7 +379,7 @@ def test_data_that_only_a_refit_can_read():
 
 
 def test_huge_logistic_fits_run_on_threads_and_keep_the_warning_filters(monkeypatch):
-    monkeypatch.setattr(planning, "MAX_PARAMETERS", 300)
+    monkeypatch.setattr("gpuresample._cv.routes.linear.logistic._MAX_PARAMETERS", 300)
     wide, y = make_data(0, 2, p=310, n=320)
     estimator, filters = LogisticRegression(C=0.01), list(warnings.filters)
     options = {"cv": 20, "scoring": "neg_log_loss"}

@@ -130,8 +130,8 @@ def test_a_launch_shrinks_as_k_grows(monkeypatch):
     X, counts, launch = np.random.default_rng(0).normal(size=(12_000, 2)), [], host.launch
 
     def count(kernel, n_items, *arguments, **options):
-        if kernel.body.__name__ == "_sort_heaps":
-            counts.append(max(a.size for a in arguments if np.ndim(a)))
+        if kernel.body.__name__ == "sort_heaps":
+            counts.append(arguments[0].distances.size)
         launch(kernel, n_items, *arguments, **options)
 
     monkeypatch.setattr(host, "launch", count)

@@ -304,14 +304,12 @@ def test_offsets_past_two_to_the_31():
     n, p = 4096, (1 << 19) + 2
     x = np.arange(n) % 7 * 1.0
     binned = binning.Binned(x[:, None], [], Runner(host))
-    ranks, binned.ranks = binned.ranks, np.zeros((p, n), np.uint16)
-    binned.ranks[-1], binned.n_levels, binned._X = (
-        ranks[0],
-        np.full(p, 7),
-        np.broadcast_to(x[:, None], (n, p)),
+    ranks, slots = np.zeros((p, n), np.uint16), np.zeros(p * n, np.uint8)
+    ranks[-1], slots[-n:] = binned.features.ranks[0], binned.features.slots
+    binned.features = binned.features._replace(
+        ranks=ranks, slots=slots, row_stride=1, feature_stride=n, n_levels=np.full(p, 7)
     )
-    slots, binned.slots, binned.strides = binned.slots, np.zeros(p * n, np.uint8), (1, n)
-    binned.slots[-n:] = slots
+    binned._X = np.broadcast_to(x[:, None], (n, p))
     grower = Grower(
         binned,
         Targets.of_numbers(1.0 * (x > 2), None),
@@ -319,5 +317,5 @@ def test_offsets_past_two_to_the_31():
         Limits(False, p, 9, 2, 1, 0.0, 0.0),
     )
     grower.grow(Runner(host), range(1), (forest := Collector(1, p)).add)
-    assert binned.ranks.size > 2**31
+    assert ranks.size > 2**31
     assert (forest.trees().nodes[0, layout.VALUE], forest.importance_sums.argmax()) == (2.5, p - 1)

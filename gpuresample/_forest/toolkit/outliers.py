@@ -44,7 +44,7 @@ def _square_by_rows(
         sums[row] = u64(total)
 
 
-class _Cells(NamedTuple):
+class _LeafClasses(NamedTuple):
     """One tree's rows, in cells of the same leaf and class."""
 
     tree: int
@@ -57,7 +57,7 @@ class _Cells(NamedTuple):
 def _square_by_trees(
     item: int,
     team: Team,
-    cells: _Cells,
+    cells: _LeafClasses,
     first_partner: int,
     stop_partner: int,
     leaves: Array,
@@ -103,7 +103,7 @@ def _sums_by_trees(loaded: ForestOnDevice, index: LeafIndex, classes: Array) -> 
         sums, in_order = backend.zeros(n, "uint64"), backend.empty(n, "uint64")
         for first in range(tree, n_trees, step):
             checkpoint()
-            partners = _Cells(tree, rows, ends), first, min(first + step, n_trees)
+            partners = _LeafClasses(tree, rows, ends), first, min(first + step, n_trees)
             arrays = index.lists.leaves, workspace, sums
             backend.launch(_square_by_trees, workspace.shape[0], *partners, *arrays)
         backend.put(in_order, rows, sums)
