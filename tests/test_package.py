@@ -45,6 +45,7 @@ def test_one_file_uses_the_private_names_of_scikit_learn():
 
     owners = [utils, metrics.get_scorer("r2"), model_selection.GridSearchCV]
     private = {name for owner in owners for name in dir(owner) if re.match("_[a-z]", name)}
+    private.discard("_heap")  # a module of theirs, and one of ours
     users = set()
     for path, text in SOURCES.items():
         own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(self| =|,)", text))
