@@ -1,12 +1,13 @@
 """Every use of scikit-learn's private names, so that its next release breaks one file at most."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from sklearn import model_selection
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, check_random_state
 
 #: Selects rows, or with ``axis=1`` columns, of an array, a list, a sparse matrix or a frame.
 safe_indexing = _safe_indexing
@@ -58,3 +59,24 @@ def require_refit_among(search: Any, scores: dict[str, Any]) -> None:
 
 def best_index(search: Any, metric: Any, results: dict[str, Any]) -> int:
     return search._select_best_index(search.refit, metric, results)
+
+
+def held_out_masks(splitter: Any, n: int, y: Any, groups: Any) -> Iterator[np.ndarray] | None:
+    """Return the test rows of one of the usual splitters, which train on all other rows.
+
+    Their `split` would also list each training set. For anything unusual, such as a call that it
+    would refuse or warn of, return None.
+    """
+    kind, parts = type(splitter), [splitter]
+    if kind in (model_selection.RepeatedKFold, model_selection.RepeatedStratifiedKFold):
+        rng = check_random_state(splitter.random_state)
+        kind = splitter.cv
+        parts = [kind(random_state=rng, shuffle=True, **splitter.cvargs)] * splitter.n_repeats
+    is_usual = {
+        model_selection.KFold: groups is None,
+        model_selection.StratifiedKFold: groups is None and y is not None,
+        model_selection.GroupKFold: groups is not None,
+    }
+    if not is_usual.get(kind) or parts[0].n_splits > n:
+        return None
+    return (mask for part in parts for mask in part._iter_test_masks(range(n), y, groups))

@@ -34,6 +34,7 @@ class EmulatedBackend(CudaBackend):
     tuning = dataclasses.replace(
         CudaBackend.tuning,
         batch_cost=2e5,
+        min_width=4,
         max_width=64,
         solo_rows=64,
         gathered_cells=3000,
@@ -78,8 +79,8 @@ class EmulatedBackend(CudaBackend):
         assert len(np.unique(self._memory_of(rows))) == rows.shape[0]
         super().put(*map(self._memory_of, (array, rows, values)))
 
-    def bits(self, array):
-        return _on_device(super().bits(self._memory_of(array)).copy())
+    def view(self, array, dtype):
+        return _on_device(self._memory_of(array).view(dtype))
 
     def free_memory(self, wanted=0):
         return self.memory

@@ -57,6 +57,8 @@ class Tuning:
     subtree_rows: int
     #: Rows that a team sends down a tree together.
     descent_rows: int
+    #: Queries whose neighbours one team searches for.
+    query_rows: int
 
 
 class Backend(ABC):
@@ -108,7 +110,7 @@ class Backend(ABC):
         """
         if n_items > 0:
             typed = [self._typed(argument) for argument in arguments]
-            self._run(kernel, n_items, self.team_width(lanes), typed)
+            self._run(kernel, n_items, min(self.team_width(lanes), kernel.max_width), typed)
 
     def _typed(self, argument: Any) -> Any:
         if isinstance(argument, np.generic):
@@ -151,9 +153,9 @@ class Backend(ABC):
         """Assign to distinct rows, for which the array API has no spelling."""
         array[rows] = values
 
-    def bits(self, array: Array) -> Array:
-        """View floats as signed integers of the same size."""
-        return array.view(f"i{array.dtype.itemsize}")
+    def view(self, array: Array, dtype: str) -> Array:
+        """Read an array's bytes as another type."""
+        return array.view(dtype)
 
     def to_float64(self, array: Array) -> Array:
         """Convert exactly; a float64 array is returned as it is."""

@@ -14,6 +14,7 @@ from .kernel import Kernel
 from .radix import SHORTEST, radix_sort
 
 _CACHE_LINE = 64
+_NO_TALLIES = np.zeros(0, np.int64)
 
 # Once glibc has seen a block this large freed, it reuses smaller ones. Until then it returns each
 # batch's temporaries to the system, and the page faults cost as much as the arithmetic.
@@ -42,6 +43,7 @@ class CpuBackend(Backend):
         solo_teams=1,
         subtree_rows=1 << 20,
         descent_rows=2048,
+        query_rows=256,
     )
 
     def from_host(self, array: np.ndarray) -> Array:
@@ -85,8 +87,13 @@ class CpuBackend(Backend):
         return lambda: None
 
     def _run(self, kernel: Kernel, n_items: int, width: int, arguments: Sequence[Any]) -> None:
-        # Vector stores that straddle cache lines cost double.
-        padded = np.empty(kernel.scratch_size + _CACHE_LINE, kernel.scratch_dtype)
-        scratch = padded[-padded.ctypes.data % _CACHE_LINE // padded.itemsize :]
-        scratch = scratch[: kernel.scratch_size]
-        compiled(kernel, scratch, arguments)(n_items, scratch, *arguments)
+        memory = _aligned(kernel.scratch_size, kernel.scratch_dtype), _NO_TALLIES
+        if kernel.n_tallies:
+            memory = memory[0], _aligned(kernel.n_tallies, np.int64)
+        compiled(kernel, memory, arguments)(n_items, *memory, *arguments)
+
+
+def _aligned(size: int, dtype: Any) -> np.ndarray:
+    """Return zeros that start a cache line. Vector stores that straddle two lines cost double."""
+    padded = np.zeros(size + _CACHE_LINE, dtype)
+    return padded[-padded.ctypes.data % _CACHE_LINE // padded.itemsize :][:size]

@@ -25,8 +25,10 @@ def _type_of(argument: Any) -> tuple[Any, ...]:
     return argument.dtype.str, argument.ndim, argument.ndim and argument.flags.writeable
 
 
-def compiled(kernel: Kernel, scratch: Any, arguments: Sequence[Any]) -> Callable[..., None]:
-    """Return ``run(n_items, scratch, *arguments)`` for arguments of these types."""
+def compiled(
+    kernel: Kernel, memory: tuple[Any, Any], arguments: Sequence[Any]
+) -> Callable[..., None]:
+    """Return ``run(n_items, scratch, tallies, *arguments)`` for arguments of these types."""
     signature = tuple(map(_type_of, arguments))
     if (key := (kernel, signature)) in _built:
         return _built[key]
@@ -38,7 +40,7 @@ def compiled(kernel: Kernel, scratch: Any, arguments: Sequence[Any]) -> Callable
                 from . import cpu_compiler
 
                 if key not in _built:
-                    example = (0, scratch, *arguments)
+                    example = (0, *memory, *arguments)
                     _built[key] = cpu_compiler.build(kernel, signature, example, is_abandoned)
         except BaseException as error:
             errors.append(error)

@@ -27,6 +27,8 @@ from .kernel import (
     log,
     port,
     prefetch,
+    sqrt,
+    tally_pair,
     trailing_zeros,
 )
 
@@ -79,9 +81,13 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return numba.void(array, index), generate
 
 
-def _run_items(n_items: int, scratch: Any, *arguments: Any) -> None:
+def _tally_pair(team: Team, cell: int, source: Any, place: int) -> None:
+    _add_pair(team.tallies, cell, source, place)
+
+
+def _run_items(n_items: int, scratch: Any, tallies: Any, *arguments: Any) -> None:
     for item in range(n_items):
-        body(item, Team(0, 1, scratch), *arguments)  # type: ignore[name-defined]  # noqa: F821
+        body(item, Team(0, 1, scratch, tallies), *arguments)  # type: ignore[name-defined]  # noqa: F821
 
 
 def _with_globals(function: Callable[..., Any], scope: Mapping[str, Any]) -> FunctionType:
@@ -99,8 +105,10 @@ _ported = {
     barrier: _inlined(_nothing, {}),
     atomic_add: _inlined(_add, {}),
     atomic_add_pair: _add_pair,
+    tally_pair: _inlined(_tally_pair, {"_add_pair": _add_pair}),
     atomic_max: _inlined(_raise_to, {}),
     log: math.log,
+    sqrt: math.sqrt,
     trailing_zeros: numbers.trailing_zeros,
     prefetch: _prefetch,
 }

@@ -34,6 +34,7 @@ class CudaBackend(Backend):
         solo_teams=1 << 17,
         subtree_rows=256,
         descent_rows=256,
+        query_rows=64,
     )
 
     def __init__(self, index: int, description: str) -> None:
@@ -84,7 +85,7 @@ class CudaBackend(Backend):
         if array.dtype != xp.float32:
             return wide
         # CuPy flushes float32's subnormals to zero, so they are rebuilt from their bits.
-        bits = self.bits(array)
+        bits = self.view(array, "int32")
         size = xp.astype(bits & 0x7FFFFFFF, xp.float64) * 2.0**-149
         return xp.where(size < 2.0**-126, xp.where(bits < 0, -size, size), wide)
 

@@ -12,6 +12,7 @@ import numpy as np
 from cupyx import jit
 
 from .cuda_records import Expansion
+from .cuda_teams import FORMS
 from .kernel import (
     Kernel,
     Team,
@@ -21,6 +22,7 @@ from .kernel import (
     i64,
     log,
     port,
+    sqrt,
     trailing_zeros,
     u64,
 )
@@ -32,14 +34,20 @@ SOLO_BLOCK = 128
 _TEAM_ENTRY = """\
 def {name}_teams(n_items, {parameters}):
     scratch = jit.shared_memory(dtype, {size})
-    body(i64(jit.blockIdx.x), i64(jit.threadIdx.x), i64(jit.blockDim.x), scratch, {parameters})
+    tallies = jit.shared_memory(uint32, {words} + 1)
+    width = i64(jit.blockDim.x) if jit.blockDim.x < {max_width} else i64({max_width})
+    if {words} > 0:
+        for word in range(i64(jit.threadIdx.x), {words}, width):
+            tallies[word] = uint32(0)
+        jit.syncthreads()
+    body(i64(jit.blockIdx.x), i64(jit.threadIdx.x), width, scratch, tallies, {parameters})
 """
 _SOLO_ENTRY = """\
 def {name}_solo(n_items, {parameters}):
     scratch = jit.shared_memory(dtype, {size} * {block})
     item = i64(jit.blockIdx.x) * {block} + i64(jit.threadIdx.x)
     if item < n_items:
-        body(item, 0, 1, scratch + i64(jit.threadIdx.x) * {size}, {parameters})
+        body(item, 0, 1, scratch + i64(jit.threadIdx.x) * {size}, 0, {parameters})
 """
 
 
@@ -82,8 +90,10 @@ _ported: dict[Any, Any] = {
     min: _jit_helper(_smaller),
     max: _jit_helper(_larger),
     log: cupy.log,
+    sqrt: cupy.sqrt,
     trailing_zeros: _jit_helper(_trailing_zeros),
 }
+_ported |= {plain: port(form, _ported, _as_helper) for plain, form in FORMS.items()}
 _lock = threading.Lock()
 
 
@@ -97,9 +107,20 @@ def compiled(kernel: Kernel) -> Any:
         # An odd stride keeps neighbouring solo teams in different memory banks.
         size=kernel.scratch_size | 1 if kernel.solo else kernel.scratch_size,
         block=SOLO_BLOCK,
+        words=2 * kernel.n_tallies,
+        max_width=kernel.max_width,
     )
     with _lock:
         body = port(kernel.body, _ported, _as_helper)
     return _jit_entry(
-        _defined(source, {"jit": jit, "i64": i64, "dtype": kernel.scratch_dtype, "body": body})
+        _defined(
+            source,
+            {
+                "jit": jit,
+                "i64": i64,
+                "uint32": np.uint32,
+                "dtype": kernel.scratch_dtype,
+                "body": body,
+            },
+        )
     )

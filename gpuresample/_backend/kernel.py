@@ -15,6 +15,8 @@ import numpy as np
 
 #: Lanes in the widest team of any device.
 MAX_WIDTH = 256
+#: A team of no more lanes combines their values with no barrier.
+WARP = 32
 
 # Casts. Typed loosely because inside a kernel their results mix freely with Python's numbers.
 i64: Any = np.int64
@@ -48,6 +50,10 @@ def log(value: Any) -> Any:
     raise RuntimeError("log() runs only inside a kernel")
 
 
+def sqrt(value: Any) -> Any:
+    raise RuntimeError("sqrt() runs only inside a kernel")
+
+
 def trailing_zeros(word: Any) -> Any:
     """Return the place of the lowest set bit of a non-zero int64."""
     raise RuntimeError("trailing_zeros() runs only inside a kernel")
@@ -77,6 +83,54 @@ class Team(NamedTuple):
     width: int
     #: Memory that only this team sees. It starts undefined.
     scratch: Any
+    #: Its own int64 counters, for `tally`. They start at zero, and a kernel must leave them so.
+    tallies: Any
+
+
+# What follows is written for a team of one lane. cuda_teams.py has the forms for many. All lanes
+# of a team must reach a `team_` function together.
+
+
+def team_sum(team: Team, value: int) -> int:
+    """Return the sum of all lanes' int64 values."""
+    return value
+
+
+def team_max(team: Team, value: int) -> int:
+    """Return the largest of all lanes' int64 values."""
+    return value
+
+
+def team_scan(team: Team, value: int) -> int:
+    """Return the sum of the earlier lanes' int64 values."""
+    return 0
+
+
+def team_sum_f64(team: Team, value: float) -> float:
+    return value
+
+
+def team_scan_f64(team: Team, value: float) -> float:
+    return 0.0
+
+
+def tally(team: Team, cell: int, value: int) -> None:
+    """Add to one of the team's counters, to which its other lanes may add at the same time."""
+    team.tallies[u64(cell)] += value
+
+
+def tally_pair(team: Team, cell: int, source: Any, place: int) -> None:
+    """Add two neighbouring int64 of a vector to two neighbouring counters; on a CPU, at once."""
+    tally(team, cell, source[u64(place)])
+    tally(team, cell + 1, source[u64(place + 1)])
+
+
+def read_tally(team: Team, cell: int) -> int:
+    return team.tallies[u64(cell)]
+
+
+def clear_tally(team: Team, cell: int) -> None:
+    team.tallies[u64(cell)] = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +140,19 @@ class Kernel:
     scratch_dtype: type[np.generic] = np.float64
     #: Whether its teams have one lane on every device.
     solo: bool = False
+    n_tallies: int = 0
+    max_width: int = MAX_WIDTH
 
 
-def team_kernel(scratch_size: int = 1, dtype: Any = np.float64) -> Callable[[Any], Kernel]:
+def team_kernel(
+    scratch_size: int = 1,
+    dtype: Any = np.float64,
+    *,
+    n_tallies: int = 0,
+    max_width: int = MAX_WIDTH,
+) -> Callable[[Any], Kernel]:
     """Make a kernel whose team is a thread block on a GPU, and one lane on a CPU."""
-    return partial(Kernel, scratch_size=scratch_size, scratch_dtype=dtype)
+    return lambda body: Kernel(body, scratch_size, dtype, False, n_tallies, max_width)
 
 
 def solo_kernel(scratch_size: int = 1, dtype: Any = np.float64) -> Callable[[Any], Kernel]:

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from typing import Any
 
-from gpuresample._backend import on_host, use_device
+from gpuresample._backend import use_device
 
 from .groups import group_params, mark_if_groups_ignored, why_bags_suffer
 from .planning import Routing
@@ -18,7 +18,7 @@ def fit_to_all_rows(task: Task, routing: Routing, best: int, estimator: Any) -> 
         if best in numbers:
             with route.backend.activate(), route.solving():
                 alone = type(route)(route.data, task.folds, [route.candidates[numbers.index(best)]])
-                model = alone.fitted(estimator, on_host(task.X), HeldOut(task, alone, []))
+                model = alone.fitted(estimator, task.X, HeldOut(task, alone, []))
             if model is not None:
                 return model
     device = task.options.device

@@ -30,14 +30,14 @@ class Folds:
 
     @classmethod
     def from_pairs(cls, n: int, pairs: Iterable[tuple[Any, Any]]) -> "Folds":
+        """Take each split's training and test rows. None for the first means all other rows."""
         tests, trains = [], {}
         for fold, (train, test) in enumerate(pairs):
-            train, test = (
-                _row_numbers(train, n, "training", fold),
-                _row_numbers(test, n, "test", fold),
-            )
-            tests.append(test)
-            if len(train) + len(test) != n or not np.array_equal(train, _complement(test, n)):
+            train = None if train is None else _row_numbers(train, n, "training", fold)
+            tests.append(test := _row_numbers(test, n, "test", fold))
+            if train is not None and (
+                len(train) + len(test) != n or not np.array_equal(train, _complement(test, n))
+            ):
                 trains[fold] = train
         if not tests:
             raise ValueError(

@@ -37,9 +37,8 @@ from gpuresample._runtime import Progress
 from .folds import Folds
 from .routes.base import PRODUCT_COST, Candidate, Dataset, Route, group_into_routes
 from .routes.linear.least_squares import LeastSquaresRoute
+from .routes.linear.leave_one_out import loss_sums
 from .scoring.results import simplest_within_one_error
-
-_SMALL = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,40 +102,50 @@ class _SquaredErrors:
 
     def __init__(self, route: Route, progress: Progress) -> None:
         self._route, self._progress = route, progress
-        backend, data = route.backend, route.data
-        self._parts: dict[tuple[int, int, int], tuple[slice, Array]] = {}
-        self.predictions = self.leverage = None
-        count = len(route.candidates)
-        if count == 1 or 4 * count * data.y.size <= max(data.X.size, _SMALL):
-            self.predictions = backend.empty((count, *data.y.shape))
-            self.leverage = backend.empty((count, data.y.shape[0]))
+        self._parts: dict[tuple[int, int, bool], tuple[slice, Array]] = {}
+        self._blocks: dict[tuple[bool, int, int], tuple[slice, range, Array, Array | None]] = {}
+        count, data = len(route.candidates), route.data
+        # A block's predictions are a view of a product that is as large as its features.
+        n_bytes = 8 * data.y.shape[0] * (route.width + count * (1 + data.y.shape[1]))
+        self._keeps_views = n_bytes <= route.backend.affordable(
+            min(n_bytes, 2 * route.backend.tuning.batch_bytes)
+        )
+        self.has_rows = self._keeps_views or count == 1 or 4 * count * data.y.size <= data.X.size
         with route.solving():
             route.run(self)
 
     def put_rows(
-        self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
+        self,
+        candidates: slice,
+        rows: range,
+        predictions: Array,
+        leverage: Array | None = None,
+        sums: Array | None = None,
     ) -> None:
-        backend, xp, data = self._route.backend, self._route.backend.xp, self._route.data
-        errors = predictions - backend.take_rows(data.y, rows)
-        errors *= errors
-        losses = errors[..., 0] if errors.shape[2] == 1 else xp.mean(errors, axis=2)
-        losses = xp.where(xp.isnan(losses[0, :]), 0.0, losses)
-        weights = (
-            xp.ones_like(losses[0, :])
-            if data.weights is None
-            else backend.take_rows(data.weights, rows)[:, 0]
-        )
-        sums = [
-            losses @ weights,
-            losses @ (weights * weights),
-            (losses * losses) @ (weights * weights),
-        ]
-        self._parts[rows.start, candidates.start, leverage is None] = (candidates, xp.stack(sums))
-        if self.predictions is not None and self.leverage is not None:
-            self.predictions[candidates, rows.start : rows.stop, :] = predictions
-            if leverage is not None:
-                self.leverage[candidates, rows.start : rows.stop] = leverage
-        self._progress.advance(0 if leverage is None else losses.shape[0] * len(rows))
+        sums = loss_sums(predictions, self._route.data, rows) if sums is None else sums
+        self._parts[rows.start, candidates.start, leverage is None] = candidates, sums
+        if self.has_rows:
+            kept = self._route.backend.xp.asarray(
+                predictions, copy=None if self._keeps_views else True
+            )
+            self._blocks[leverage is None, rows.start, candidates.start] = (
+                candidates,
+                rows,
+                kept,
+                leverage,
+            )
+        self._progress.advance(0 if leverage is None else predictions.shape[0] * len(rows))
+
+    def rows_of(self, place: int) -> tuple[Array, Array]:
+        """Return one candidate's predictions and leverages. Refitted rows are written last."""
+        backend, y = self._route.backend, self._route.data.y
+        predictions, leverages = backend.empty(y.shape), backend.empty(y.shape[0])
+        for _, (candidates, rows, block, leverage) in sorted(self._blocks.items()):
+            if candidates.start <= place < candidates.stop:
+                predictions[rows.start : rows.stop, :] = block[place - candidates.start, ...]
+                if leverage is not None:
+                    leverages[rows.start : rows.stop] = leverage[place - candidates.start, :]
+        return predictions, leverages
 
     def put_fold(self, candidates: slice, fold: int, predict: Callable[[Rows], Array]) -> None:
         self.put_rows(candidates, range(fold, fold + 1), predict(range(fold, fold + 1)))
@@ -226,25 +235,26 @@ def loocv(
         closing(Progress(n * len(params), "leave-one-out", runner.progress)) as bar,
     ):
         X, targets = move(X, backend), xp.reshape(as_float64(y, backend), (n, -1))
-        require_finite(X, "`X`", runner)
         require_finite(targets, "`y`", runner)
         require_squarable(targets, "`y`", backend)
         column = None if sample_weight is None else backend.from_host(weights[:, None])
         data = Dataset(runner, X if X.ndim == 2 else X[:, None], targets, weights=column)
 
-        sums = np.empty((3, len(params)))
-        for numbers, route in group_into_routes(dict(enumerate(candidates)), data, folds):
-            errors = _SquaredErrors(route, bar)
-            sums[:, numbers] = errors.sums()
+        sums = np.full((3, len(params)), np.nan)
+        try:
+            for numbers, route in group_into_routes(dict(enumerate(candidates)), data, folds):
+                errors = _SquaredErrors(route, bar)
+                sums[:, numbers] = errors.sums()
+        finally:
+            # NaN or infinity in X spoils the first cross-products, so good data need no such pass.
+            if not np.isfinite(sums).all():
+                require_finite(X, "`X`", runner)
         mse, standard_error = _mean_and_error(sums, np.broadcast_to(weights, n))
         best = int(np.argmin(mse))
-        if best not in numbers or errors.predictions is None:
+        if best not in numbers or not errors.has_rows:
             ((numbers, alone),) = group_into_routes({best: candidates[best]}, data, folds)
             errors = _SquaredErrors(alone, Progress(0, "", False))
-        held_out, leverage = (
-            xp.asarray(array[numbers.index(best), ...], copy=len(numbers) > 1 or None)  # type: ignore[index]
-            for array in (errors.predictions, errors.leverage)
-        )
+        held_out, leverage = errors.rows_of(numbers.index(best))
         by_row = [leverage, *(xp.reshape(a, y.shape) for a in (targets - held_out, held_out))]
         leverage, residuals, predictions = (move(array, home) for array in by_row)
 

@@ -24,6 +24,7 @@ from gpuresample._backend import (
 )
 from gpuresample._inputs.arrays import require_length, shape_of
 from gpuresample._inputs.options import make_runner
+from gpuresample._sklearn import held_out_masks
 
 from .folds import Folds
 
@@ -116,6 +117,8 @@ class Task:
             require_length(split_params["groups"], "`groups`", self.n)
         if type(self.splitter) is LeaveOneOut:
             self.folds = Folds.leave_one_out(self.n)
+        elif masks := held_out_masks(self.splitter, self.n, self.y, split_params.get("groups")):
+            self.folds = Folds.from_pairs(self.n, ((None, mask) for mask in masks))
         else:
             # A splitter needs only the length of an array that is on a GPU.
             rows = range(self.n) if is_on_gpu(X) else X

@@ -46,6 +46,10 @@ class Draws:
         self._launch(_count_indices, replicates, self.n, self.indices(replicates), counts)
         return counts
 
+    def narrow_weights(self, replicates: Array) -> Array:
+        """Return `weights` as bytes, if they can be counted so. Rows may be padded with zeros."""
+        return self.weights(replicates)
+
     def gather(self, values: Array, replicates: Array) -> Array:
         """Resample (..., n) values into (..., len(replicates), n)."""
         xp = self.backend.xp

@@ -2,14 +2,27 @@
 
 import numpy as np
 
-from gpuresample._backend import Array
-from gpuresample._backend.kernel import Kernel, Team, atomic_add, barrier, team_kernel, tile_of, u64
+from gpuresample._backend import Array, ceil_div
+from gpuresample._backend.kernel import (
+    Kernel,
+    Team,
+    atomic_add,
+    barrier,
+    clear_tally,
+    read_tally,
+    tally,
+    team_kernel,
+    tile_of,
+    u64,
+)
 
 from .base import SPAN, Draws
 from .philox import DrawKey, draw_tile, drawn_row
 
 # Philox blocks of one work item.
 TILE = SPAN // 4
+# Words of eight counts that one team can keep to itself.
+_OWN_WORDS = 4096
 
 
 def draw_item(
@@ -83,6 +96,35 @@ def _count_rows(
             atomic_add(row, drawn_row(team, TILE, block, word), 1.0)
 
 
+@team_kernel(SPAN, np.uint64, n_tallies=_OWN_WORDS)
+def _count_bytes_alone(
+    item: int, team: Team, replicates: Array, draw: DrawKey, words: Array
+) -> None:
+    """Count all of one replicate's draws in the team's own memory, eight rows to a word."""
+    n_tiles = ceil_div(draw.n, SPAN)
+    for tile in range(n_tiles):
+        _, _, length = draw_item(item * n_tiles + tile, team, replicates, draw.n, draw)
+        for word in range(4):
+            for block in range(team.lane, (length + 3 - word) >> 2, team.width):
+                row = drawn_row(team, TILE, block, word)
+                tally(team, row >> 3, 1 << 8 * (row & 7))
+    barrier()
+    for cell in range(team.lane, words.shape[1], team.width):
+        words[item, u64(cell)] = u64(read_tally(team, cell))
+        clear_tally(team, cell)
+
+
+@team_kernel(SPAN, np.uint64)
+def _count_bytes(item: int, team: Team, replicates: Array, draw: DrawKey, words: Array) -> None:
+    """Add one tile of one replicate's draws to its counts, eight rows to a word."""
+    place, _, length = draw_item(item, team, replicates, draw.n, draw)
+    own = words[place]
+    for word in range(4):
+        for block in range(team.lane, (length + 3 - word) >> 2, team.width):
+            row = drawn_row(team, TILE, block, word)
+            atomic_add(own, u64(row >> 3), u64(1 << 8 * (row & 7)))
+
+
 class Resampler(Draws):
     """Draws units independently, with replacement."""
 
@@ -103,6 +145,18 @@ class Resampler(Draws):
         """Return how often each row occurs among ``size`` draws, as (len(replicates), n) floats."""
         out = self.backend.zeros((replicates.shape[0], self.n))
         return self._fill(_count_rows, replicates, out, size=size)
+
+    def narrow_weights(self, replicates: Array) -> Array:
+        """The chance that any row is drawn 256 times is below 1e-490."""
+        backend, shape = self.backend, (replicates.shape[0], ceil_div(self.n, 8))
+        arguments = replicates, self.draw_key(self.n)
+        if shape[1] <= _OWN_WORDS:
+            words = backend.empty(shape, "uint64")
+            backend.launch(_count_bytes_alone, shape[0], *arguments, words, lanes=self.n // 4)
+        else:
+            words = backend.zeros(shape, "uint64")
+            self._launch(_count_bytes, replicates, self.n, *arguments, words)
+        return backend.view(words, "uint8")
 
     def _fill(
         self, kernel: Kernel, replicates: Array, *arrays: Array, size: int | None = None

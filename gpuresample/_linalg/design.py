@@ -89,7 +89,8 @@ class Design:
             middle = self._weighted(self.shifted_features(rows), rows)
             ends = self._weighted(self.ones_and_targets(rows), rows)
             # A matrix product first repacks its operands, which is slower than two vector products.
-            if 0 < ends.shape[1] <= 2:
+            # A block beyond the caches should be read only once, though.
+            if 0 < ends.shape[1] <= 2 and middle.size < 1 << 20:
                 cross = xp.stack([ends[:, j] @ middle for j in range(ends.shape[1])])
             else:
                 cross = ends.mT @ middle

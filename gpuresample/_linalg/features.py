@@ -71,6 +71,8 @@ class Features:
         #: Whether the features of a range of rows are X's own memory.
         self.is_view = not steps and X.dtype == runner.backend.xp.float64
         self._maps: list[Callable[[Array], Array]] = []
+        #: For each scaler, rows of its means, variances and scales.
+        self.scalers: list[Array] = []
         for step in steps:
             if isinstance(step, Powers):
                 self._maps.append(self._expansion(step))
@@ -118,6 +120,8 @@ class Features:
         mean, variance = centre + shift, totals[1:, :] / n - shift * shift
         # As in scikit-learn, a column that varies only by rounding is not blown up.
         scale = xp.sqrt(xp.where(variance > (n * EPSILON * mean) ** 2, variance, 1.0))
+
+        self.scalers.append(xp.concat([mean, xp.maximum(variance, 0.0), scale]))
 
         def standardise(block: Array) -> Array:
             block = block - mean if step.with_mean else block

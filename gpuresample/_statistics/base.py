@@ -127,6 +127,9 @@ class BoundStatistic(ABC):
 class BoundByWeights(BoundStatistic):
     """The weights route: a statistic that needs only each unit's weight in a resample."""
 
+    #: Whether `_evaluate` takes `Draws.narrow_weights`, which only kernels read well.
+    takes_narrow_weights = False
+
     def __init__(self, stream: int, resampling: Resampling) -> None:
         self._resampling, self._backend = resampling, resampling.backend
         self._plan, self._draws = resampling.plans[stream], resampling.draws(stream)
@@ -139,7 +142,8 @@ class BoundByWeights(BoundStatistic):
     def _weights(self, replicates: range | None) -> Array:
         if replicates is None:
             return self._backend.zeros((1, self._plan.n_units)) + 1.0
-        return self._draws.weights(self._backend.arange(replicates.start, replicates.stop))
+        draw = self._draws.narrow_weights if self.takes_narrow_weights else self._draws.weights
+        return draw(self._backend.arange(replicates.start, replicates.stop))
 
     def replicates(self, start: int, stop: int) -> Array:
         with np.errstate(all="ignore"):

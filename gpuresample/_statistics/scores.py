@@ -90,6 +90,8 @@ class _RankingScore(_Score):
 
 
 class _BoundRanking(BoundByWeights):
+    takes_narrow_weights = True
+
     def __init__(
         self, is_positive: Array, scores: Array, is_auc: bool, stream: int, resampling: Resampling
     ) -> None:
@@ -97,9 +99,7 @@ class _BoundRanking(BoundByWeights):
         backend, plan = resampling.backend, self._plan
         self.batch = backend.batch_size(cost=2 * plan.n, n_bytes=4 * plan.n_units)
         units = None if plan.clusters is None else plan.clusters.codes_on(backend)
-        self._ranking = Ranking(
-            backend, is_positive, scores, is_auc=is_auc, units=units, batch=self.batch
-        )
+        self._ranking = Ranking(backend, is_positive, scores, is_auc=is_auc, units=units)
         self.shape, self.estimate = (), self._evaluate(self._weights(None))
 
     def _evaluate(self, weights: Array) -> Array:

@@ -159,7 +159,7 @@ def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
 
     def noted(kernel, n_items, width, arguments):
         run(kernel, n_items, width, arguments)
-        names = zip(Expansion(kernel.body).parameters[4:], flattened(arguments), strict=True)
+        names = zip(Expansion(kernel.body).parameters[5:], flattened(arguments), strict=True)
         arrays = [
             name.split("__")[-1] for name, value in names if not isinstance(value, np.generic)
         ]

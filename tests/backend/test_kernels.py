@@ -5,11 +5,25 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsRegressor
 
 import gpuresample as gr
-from gpuresample._backend.kernel import Team, team_kernel
+from gpuresample._backend.kernel import (
+    Team,
+    barrier,
+    f64,
+    i64,
+    read_tally,
+    tally,
+    team_kernel,
+    team_max,
+    team_scan,
+    team_scan_f64,
+    team_sum,
+    team_sum_f64,
+)
 
 from ..conftest import ROOT
 from ..helpers import run_python
@@ -108,6 +122,7 @@ MODULES = {
 }
 PROGRAM = """
 import numpy as np
+import pytest
 from cached_body import body
 from gpuresample._backend import cpu_builds, host
 from gpuresample._backend.kernel import Kernel
@@ -128,3 +143,30 @@ def test_the_disk_cache_is_used_and_sees_edits_to_helpers(tmp_path):
     assert run(1) == ["1.0", "0"]
     assert run(1) == ["1.0", "1"]
     assert run(2) == ["2.0", "0"]
+
+
+@team_kernel(n_tallies=2)
+def combine_lanes(item, team: Team, values, out):
+    own = values[team.lane]
+    tally(team, team.lane & 1, own)
+    out[0, team.lane] = team_sum(team, own)
+    out[1, team.lane] = team_max(team, own)
+    out[2, team.lane] = team_scan(team, own)
+    out[3, team.lane] = i64(team_sum_f64(team, f64(own)))
+    out[4, team.lane] = i64(team_scan_f64(team, f64(own)))
+    barrier()
+    out[5, team.lane] = read_tally(team, team.lane & 1)
+
+
+@pytest.mark.parametrize("lanes", [4, 32, 256])
+def test_a_team_combines_its_lanes(backend, lanes):
+    width = backend.team_width(lanes)
+    # Both signs, and carries between a counter's two words.
+    x, out = (
+        np.random.default_rng(0).integers(-(2**40), 2**40, width),
+        backend.empty((6, width), "int64"),
+    )
+    backend.launch(combine_lanes, 1, backend.from_host(x), out, lanes=lanes)
+    before, by_parity = np.cumsum(x) - x, np.resize([x[::2].sum(), x[1::2].sum()], width)
+    expected = np.broadcast_arrays(x.sum(), x.max(), before, x.sum(), before, by_parity)
+    assert_array_equal(backend.to_host(out), expected)

@@ -98,9 +98,17 @@ class PredictionConsumer(Protocol):
     def put_fold(self, candidates: slice, fold: int, predict: Callable[[Rows], Array]) -> None: ...
 
     def put_rows(
-        self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
+        self,
+        candidates: slice,
+        rows: range,
+        predictions: Array,
+        leverage: Array | None = None,
+        sums: Array | None = None,
     ) -> None:
-        """Take leave-one-out predictions. Those that are NaN follow through `put_fold`."""
+        """Take leave-one-out predictions. Those that are NaN follow through `put_fold`.
+
+        Least squares also has their leverages, and may have `leave_one_out.loss_sums` at hand.
+        """
 
     def fail(self, fold: int, reason: str) -> None: ...
 

@@ -97,7 +97,12 @@ class HeldOut:
             self._on_training(candidates, fold, lambda method: self._respond(method, outputs))
 
     def put_rows(
-        self, candidates: slice, rows: range, predictions: Array, leverage: Array | None = None
+        self,
+        candidates: slice,
+        rows: range,
+        predictions: Array,
+        leverage: Array | None = None,
+        sums: Array | None = None,
     ) -> None:
         self._store(candidates, rows, predictions)
 

@@ -29,7 +29,7 @@ def checksum(X: Array, runner: Runner) -> str:
 
     def digest_rows(start: int, stop: int) -> None:
         block = backend.to_float64(X[start:stop, :])
-        bits = backend.bits(xp.where(xp.isnan(block), np.inf, block + 0.0))
+        bits = backend.view(xp.where(xp.isnan(block), np.inf, block + 0.0), "int64")
         bits ^= bits >> 32
         bits *= factors
         digests[start:stop] = xp.sum(bits, axis=1)

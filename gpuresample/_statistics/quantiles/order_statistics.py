@@ -1,6 +1,6 @@
 """Quantiles and trimmed means, from data that are sorted once.
 
-A matrix product gives each resample's weight below an anchor, the estimate's own place. The
+One pass gives each resample's weight below an anchor, the estimate's own place. The
 resample's quantile lies about the square root of n rows from there, and a kernel walks to it.
 """
 
@@ -9,21 +9,11 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpuresample._backend import Array, plain_option
-from gpuresample._backend.kernel import (
-    MAX_WIDTH,
-    Team,
-    barrier,
-    f64,
-    i64,
-    solo_kernel,
-    team_kernel,
-    u64,
-)
 from gpuresample._inputs.arrays import as_float64, quantile_levels
 
 from ..base import BoundByWeights, BoundStatistic, Resampling, Statistic
@@ -32,100 +22,12 @@ from ..schemes import Bayesian
 from ..sums.table import TermTable
 from ..sums.totals import weights_batch
 from .ranks import Ranks
+from .walks import SortedColumns, count_below, find_quantiles, find_trimmed_mean
 
 # Beyond so many quantiles, the walk to each starts from the quantile before it.
 _MAX_ANCHORS = 4
-
-
-class _SortedColumns(NamedTuple):
-    #: (columns, rows): the values in order, and the unit whose weight each has.
-    values: Array
-    units: Array
-    #: The quantile levels, in increasing order.
-    levels: Array
-    #: (anchors, columns): the places of the data's own quantiles, and last the number of values.
-    anchors: Array
-    #: Whether weights are counts, so that quantiles are interpolated as NumPy's are.
-    is_whole: int
-
-
-def _walk(
-    weights: Array, units: Array, last: int, first: int, first_below: float, rank: float
-) -> tuple[int, float]:
-    """Return the place whose weight covers a rank, and the weight below that place."""
-    place = first
-    below = first_below
-    while below > rank and place > 0:
-        place -= 1
-        below -= weights[u64(units[u64(place)])]
-    while place < last and below + weights[u64(units[u64(place)])] <= rank:
-        below += weights[u64(units[u64(place)])]
-        place += 1
-    return place, below
-
-
-@solo_kernel()
-def _find_quantiles(
-    item: int, team: Team, weights: Array, data: _SortedColumns, below_anchors: Array, out: Array
-) -> None:
-    """Walk from the anchors to one resample's quantiles of one column."""
-    column = item // weights.shape[0]
-    replicate = item - column * weights.shape[0]
-    n_anchors = i64(data.anchors.shape[0]) - 1
-    last = data.anchors[n_anchors, column] - 1
-    total = below_anchors[n_anchors, column, replicate]
-    place = 0
-    below = 0.0
-    for level in range(data.levels.shape[0]):
-        if level < n_anchors:
-            place = data.anchors[level, column]
-            below = below_anchors[level, column, replicate]
-        position = data.levels[level] * (total - data.is_whole)
-        rank = f64(i64(position)) if data.is_whole > 0 else position
-        place, below = _walk(weights[replicate], data.units[column], last, place, below, rank)
-        value = data.values[column, place]
-        if position > rank:
-            after, _ = _walk(weights[replicate], data.units[column], last, place, below, rank + 1)
-            value += (position - rank) * (data.values[column, after] - value)
-        out[level, column, replicate] = value if total > 0 else total / total
-
-
-@team_kernel(MAX_WIDTH)
-def _find_trimmed_mean(
-    item: int, team: Team, weights: Array, data: _SortedColumns, below_anchors: Array, out: Array
-) -> None:
-    """Walk to both cuts of one resample of one column, and average what lies between them."""
-    column = item // weights.shape[0]
-    replicate = item - column * weights.shape[0]
-    own = weights[replicate]
-    ids = data.units[column]
-    values = data.values[column]
-    last = data.anchors[2, column] - 1
-    total = below_anchors[2, column, replicate]
-    cut = f64(i64(data.levels[0] * total)) if data.is_whole > 0 else data.levels[0] * total
-    low, _ = _walk(
-        own, ids, last, data.anchors[0, column], below_anchors[0, column, replicate], cut
-    )
-    high, below = _walk(
-        own,
-        ids,
-        last,
-        data.anchors[1, column],
-        below_anchors[1, column, replicate],
-        total - cut - data.is_whole,
-    )
-    # Values are summed as excesses over the lowest kept one, whose own weight then drops out.
-    base = values[low]
-    excess = 0.0
-    for place in range(low + 1 + team.lane, high, team.width):
-        excess += own[u64(ids[u64(place)])] * (values[u64(place)] - base)
-    team.scratch[team.lane] = excess
-    barrier()
-    if team.lane == 0:
-        excess = (total - cut - below) * (values[high] - base)
-        for other in range(team.width):
-            excess += team.scratch[other]
-        out[0, column, replicate] = base + excess / (total - 2 * cut)
+# With more anchors over all columns, one matrix product of float weights is quicker than bytes.
+_FEW_TERMS = 6
 
 
 @dataclass(repr=False)
@@ -178,6 +80,10 @@ class _BoundOrder(BoundByWeights):
             )
             self.ranks = Ranks(q.reshape(-1, 1), counts.reshape(-1, 1))
             self.default_method, self.beyond_sample = "binomial", self.ranks.beyond_sample
+        self.takes_narrow_weights = self._table.n_terms <= _FEW_TERMS
+        if self.takes_narrow_weights:
+            by_anchor = backend.contiguous(self._table.rows(0, plan.n_units).mT)
+            self._rows_by_anchor = xp.astype(by_anchor, xp.uint32)
         self._is_whole = True
         self.estimate = self._evaluate(self._weights(None))
         self._is_whole = not isinstance(plan.scheme, Bayesian)
@@ -232,17 +138,25 @@ class _BoundOrder(BoundByWeights):
         shape = n, self._anchors.size - width + n_sizes
         return TermTable(self._resampling.runner, shape, terms, self._plan.clusters)
 
+    def _weights_below(self, weights: Array) -> Array:
+        backend, (count, n) = self._backend, weights.shape
+        if weights.dtype != backend.xp.uint8:
+            return self._table.weighted(weights)
+        below = backend.empty((self._table.n_terms, count))
+        backend.launch(count_below, below.size, weights, self._rows_by_anchor, below, lanes=n // 16)
+        return below
+
     def _evaluate(self, weights: Array) -> Array:
         backend, xp, count = self._backend, self._backend.xp, weights.shape[0]
-        below, width = self._table.weighted(weights), self._anchors.shape[1]
+        below, width = self._weights_below(weights), self._anchors.shape[1]
         if shared := self._anchors.size - self._table.n_terms:
             below = xp.concat([below, xp.broadcast_to(below[-1:, :], (shared, count))])
         out = backend.empty((len(self._given_order), width, count))
         backend.launch(
-            _find_trimmed_mean if self._is_trimmed_mean else _find_quantiles,
+            find_trimmed_mean if self._is_trimmed_mean else find_quantiles,
             width * count,
             weights,
-            _SortedColumns(self._ordered, self._units, self._levels, self._anchors, self._is_whole),
+            SortedColumns(self._ordered, self._units, self._levels, self._anchors, self._is_whole),
             xp.reshape(below, (-1, width, count)),
             out,
             lanes=self._plan.n // 8,

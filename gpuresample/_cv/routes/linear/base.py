@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -9,11 +10,11 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import validate_data
 
-from gpuresample._backend import Array, Rows
+from gpuresample._backend import Array, Rows, is_on_gpu, on_host
 from gpuresample._backend.lazy import cached_property
-from gpuresample._inputs.arrays import spaced_rows
+from gpuresample._inputs.arrays import shape_of, spaced_rows
 from gpuresample._linalg.design import Design, LinearModels
-from gpuresample._linalg.features import Centre, Magnify, Powers, Scale, Step
+from gpuresample._linalg.features import Centre, Features, Magnify, Powers, Scale, Step
 from gpuresample._linalg.ridge import Products
 from gpuresample._linalg.wide import Wide
 from gpuresample._sklearn import safe_indexing
@@ -232,7 +233,7 @@ class LinearModelRoute(Route):
             estimator.steps = [("centre-inputs", StandardScaler()), *estimator.steps]
             scaled = replace(candidate, steps=(Scale(), *candidate.steps))
             models = self.fit_rows([scaled], self.all_rows, consumer)
-        self._set_attributes(_prepared_final_step(estimator, X, models.design.step), models)
+        self._set_attributes(_prepared_final_step(estimator, X, models.design.features), models)
         return estimator
 
     def trusted_ratio(self, model: Any) -> float:
@@ -254,23 +255,23 @@ class LinearModelRoute(Route):
         return bool((np.abs(actual - expected) <= 1e-7 * expected.std(axis=0)).all())
 
 
-def _prepared_final_step(estimator: Any, X: Any, block_rows: int) -> Any:
-    """Fit a pipeline's transformers, and tell its last step what input to expect."""
+def _prepared_final_step(estimator: Any, X: Any, features: Features) -> Any:
+    """Fit a pipeline's transformers, and tell its last step what input to expect.
+
+    One row of X shows them its columns. Scalers get the statistics that the device found.
+    """
     *transformers, final = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
-    transformers = [step for step in transformers if step not in (None, "passthrough")]
-
-    def transformed(rows: range, n_steps: int) -> Any:
-        block = safe_indexing(X, slice(rows.start, rows.stop))
-        for step in transformers[:n_steps]:
-            block = step.transform(block)
-        return block
-
-    # In blocks, so that the polynomial features of all rows never exist at once.
-    for place, step in enumerate(transformers):
-        if not hasattr(step, "partial_fit"):
-            step.fit(transformed(range(1), place))
+    row = on_host(X[:1, :]) if is_on_gpu(X) else safe_indexing(X, slice(0, 1))
+    scalers = map(features.runner.backend.to_host, features.scalers)
+    for step in transformers:
+        if step in (None, "passthrough"):
             continue
-        for start in range(0, len(X), block_rows):
-            step.partial_fit(transformed(range(start, start + block_rows), place))
-    validate_data(final, transformed(range(1), len(transformers)), skip_check_array=True)
+        step.fit(row)
+        if isinstance(step, StandardScaler):
+            step.n_samples_seen_ *= shape_of(X)[0]
+            for name, values in zip(("mean_", "var_", "scale_"), next(scalers), strict=True):
+                setattr(step, name, None if getattr(step, name) is None else values)
+        # A copy, since a scaler may be set to work in place, and the row may be the caller's own.
+        row = step.transform(deepcopy(row))
+    validate_data(final, row, skip_check_array=True)
     return final

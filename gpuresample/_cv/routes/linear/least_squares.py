@@ -20,9 +20,7 @@ from ...folds import Folds, as_index
 from ..base import Candidate, Dataset, PredictionConsumer
 from ..parameters import SOLVER_SETTINGS, unsupported
 from .base import LinearModelRoute, centred_form
-
-# A row whose leverage is this close to 1 would lose digits in the formula, so it is refitted.
-_MIN_COMPLEMENT = 1e-3
+from .leave_one_out import Band, FittedRows, hold_out
 
 
 class LeastSquaresRoute(LinearModelRoute):
@@ -112,32 +110,25 @@ class LeastSquaresRoute(LinearModelRoute):
             self._leave_one_out(consumer)
 
     def _leave_one_out(self, consumer: PredictionConsumer) -> None:
-        """Use that the held-out residual is e / (1 - h), for the residual e and the leverage h."""
         design, backend, xp = self.design, self.backend, self.backend.xp
         bands = [
-            _Band(basis, self.strengths[band], design)
+            Band(basis, self.strengths[band], design)
             for band, basis in self._bases(self.all_products, self.solved)
         ]
         needs_refit = xp.zeros(self.folds.n, dtype=xp.bool, device=backend.device)
 
         def emit(rows: range, _: Rows) -> None:
-            features, truth = (
-                design.shifted_features(rows),
-                backend.take_rows(self.data.y, rows).mT,
-            )
+            features = design.shifted_features(rows)
             weights = None if design.weights is None else backend.take_rows(design.weights, rows).mT
-            fits = [band.residuals_and_leverage(features, truth, weights) for band in bands]
-            residuals, leverage = (
-                fits[0] if len(fits) == 1 else map(xp.concat, zip(*fits, strict=True))
+            parts = [band.fits(features, weights) for band in bands]
+            fits = (
+                parts[0]
+                if len(parts) == 1
+                else FittedRows(*map(xp.concat, zip(*parts, strict=True)))
             )
-            is_unsafe = xp.max(leverage, axis=0) > 1 - _MIN_COMPLEMENT
-            needs_refit[rows.start : rows.stop] = is_unsafe
-            residuals /= (xp.where(is_unsafe, np.nan, xp.ones_like(leverage[0, :])) - leverage)[
-                :, None, :
-            ]
-            consumer.put_rows(
-                slice(0, len(self.candidates)), rows, (truth - residuals).mT, leverage
-            )
+            needs_refit[rows.start : rows.stop], sums = hold_out(fits, self.data, rows)
+            everyone = slice(0, len(self.candidates))
+            consumer.put_rows(everyone, rows, fits.predictions.mT, fits.leverage, sums)
 
         step = block_rows(backend, 2 * design.width + 2 * len(self.candidates) * design.n_targets)
         for_blocks(self.data.runner, self.all_rows, step, emit)
@@ -189,42 +180,3 @@ class LeastSquaresRoute(LinearModelRoute):
             estimator.n_iter_, estimator.solver_ = None, "exact"
         else:
             estimator.rank_ = int(models.ranks[0])
-
-
-class _Band:
-    """The fits to all rows of the penalties that share a basis, on the device."""
-
-    def __init__(self, basis: RidgeBasis, alphas: np.ndarray, design: Design) -> None:
-        self._design, to_device = design, design.backend.from_host
-        coefficients = basis.coefficients(alphas, design.lead)[0]
-        self._shape = (*coefficients.shape[:2], -1)
-        self._coefficients = to_device(-coefficients.reshape(-1, coefficients.shape[-1]))
-        self._target_shift = to_device(design.shift[design.n_inputs :, None])
-        directions, shrinkage = basis.directions(design.lead).T, basis.shrinkage(alphas)[0]
-        # One alpha's directions are triangular; in strips, most of their zeros are skipped.
-        n_strips = min(4, 1 + len(directions) // 32) if len(alphas) == 1 else 1
-        self._strips = []
-        for strip in np.array_split(np.arange(len(directions)), n_strips):
-            used = np.flatnonzero(directions[strip].any(axis=0)).max(initial=design.lead - 1) + 1
-            self._strips.append(
-                (to_device(directions[strip, :used]), to_device(shrinkage[:, strip]))
-            )
-        self._intercept_leverage = float(design.lead / basis.weight[0])
-
-    def residuals_and_leverage(
-        self, features: Array, truth: Array, weights: Array | None
-    ) -> tuple[Array, Array]:
-        """Return (alphas, targets, rows) and (alphas, rows)."""
-        design = self._design
-        residuals = design.backend.xp.reshape(
-            design.linear_map(self._coefficients, features), self._shape
-        )
-        residuals += truth - self._target_shift
-        leverage = self._intercept_leverage
-        for directions, shrinkage in self._strips:
-            whitened = design.linear_map(directions, features)
-            whitened *= whitened
-            leverage = leverage + shrinkage @ whitened
-        if weights is not None:
-            leverage *= weights
-        return residuals, leverage

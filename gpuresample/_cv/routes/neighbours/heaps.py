@@ -21,18 +21,33 @@ class Neighbours(NamedTuple):
     distances: Array
 
 
-def offer(queries: Points, query: int, points: Points, point: int, found: Neighbours) -> None:
-    """Put a point in a query's heap if it is nearer than the farthest there, and not the query."""
+def offer(
+    queries: Points, query: int, points: Points, point: int, found: Neighbours, heap: int
+) -> None:
+    """Put a point in one of a query's heaps if it beats the farthest and is not the query."""
     position = points.positions[u64(point)]
     if position != queries.positions[u64(query)]:
         distance = 0.0
         for column in range(queries.values.shape[1]):
             gap = queries.values[u64(query), column] - points.values[u64(point), column]
             distance += gap * gap
-        distances = found.distances[u64(query)]
-        nearest = found.positions[u64(query)]
+        distances = found.distances[u64(heap)]
+        nearest = found.positions[u64(heap)]
         if is_nearer(distance, position, distances[0], nearest[0]):
             replace_farthest(distance, position, distances.shape[0], distances, nearest)
+
+
+@solo_kernel()
+def merge_heaps(item: int, team: Team, parts: Neighbours, found: Neighbours) -> None:
+    """Offer one query's heap all that its heaps for several parts of the points hold."""
+    distances = found.distances[item]
+    nearest = found.positions[item]
+    for heap in range(item, parts.distances.shape[0], found.distances.shape[0]):
+        for place in range(distances.shape[0]):
+            distance = parts.distances[heap, place]
+            position = parts.positions[heap, place]
+            if is_nearer(distance, position, distances[0], nearest[0]):
+                replace_farthest(distance, position, distances.shape[0], distances, nearest)
 
 
 @solo_kernel()

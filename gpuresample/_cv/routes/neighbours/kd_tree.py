@@ -51,7 +51,7 @@ def _search_tree(
                 height += 1
             leaf = node - n_leaves
             for point in range(leaf * n // n_leaves, (leaf + 1) * n // n_leaves):
-                offer(queries, item, points, point, found)
+                offer(queries, item, points, point, found, item)
 
 
 def suits_tree(n: int, width: int) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from gpuresample._backend import Array, Rows
+from gpuresample._backend.kernel import Team, f64, i64, solo_kernel, sqrt
 from gpuresample._inputs.arrays import spaced_rows
 from gpuresample._linalg.blocks import split
 from gpuresample._linalg.features import Scale, Step
@@ -15,11 +16,46 @@ from ...folds import Folds
 from ...pipelines import final_step
 from ..base import MISSING_CLASS, Candidate, Dataset, NoRouteError, PredictionConsumer, Route
 from ..parameters import unsupported
+from .heaps import Neighbours
 from .kd_tree import suits_tree
 from .search import NeighbourSearch
 
 _VOTE_BYTES = 8 << 20
 _TREES_TOGETHER = 4
+
+
+@solo_kernel()
+def _vote(
+    item: int,
+    team: Team,
+    found: Neighbours,
+    targets: Array,
+    sizes: Array,
+    by_distance: int,
+    n_classes: int,
+    out: Array,
+) -> None:
+    """Average one query's targets, or classes, over its nearest k for each k in ``sizes``."""
+    votes = out[sizes.shape[0] - 1][item]  # which the last candidate then scales in place
+    for column in range(votes.shape[0]):
+        votes[column] = 0.0
+    total = 0.0
+    for place in range(sizes.shape[0]):
+        for rank in range(sizes[place - 1] if place > 0 else 0, sizes[place]):
+            weight = 1.0
+            if by_distance:
+                distance = found.distances[item, rank]
+                # As in scikit-learn, neighbours at distance zero share all the weight.
+                weight = f64(distance == 0) if found.distances[item, 0] == 0 else 1 / sqrt(distance)
+            total += weight
+            target = targets[found.positions[item, rank]]
+            if n_classes > 0:
+                votes[i64(target[0])] += weight
+            else:
+                for column in range(votes.shape[0]):
+                    votes[column] += weight * target[column]
+        for column in range(votes.shape[0]):
+            out[place, item, column] = votes[column] / total
 
 
 class NeighboursRoute(Route):
@@ -111,25 +147,13 @@ class NeighboursRoute(Route):
     def _predict(
         self, search: NeighbourSearch, targets: Array, rows: Rows, skip_self: bool = False
     ) -> Array:
-        backend, xp, n_classes = self.backend, self.backend.xp, self.data.n_classes
+        backend, n_classes = self.backend, self.data.n_classes
         found = search.find(rows, int(self.strengths[-1]), skip_self=skip_self)
-        weights = xp.ones_like(found.distances)
-        if self.candidates[0].options == "distance":
-            # As in scikit-learn, neighbours at distance zero share all the weight.
-            is_zero = xp.astype(found.distances == 0, xp.float64)
-            weights = xp.where(found.distances[:, :1] == 0, is_zero, 1 / xp.sqrt(found.distances))
-
-        classes = backend.arange(0, n_classes)
+        sizes, by_distance = (
+            self.strengths.astype(np.int64),
+            self.candidates[0].options == "distance",
+        )
         out = backend.empty((len(self.candidates), len(rows), n_classes or targets.shape[1]))
-        votes, total, counted = backend.zeros(out.shape[1:]), backend.zeros((len(rows), 1)), 0
-        for place, k in enumerate(self.strengths):
-            for rank in range(counted, int(k)):
-                values = xp.take(targets, found.positions[:, rank], axis=0)
-                weight = weights[:, rank : rank + 1]
-                votes += weight * (
-                    xp.astype(values == classes, xp.float64) if n_classes else values
-                )
-                total += weight
-            counted = int(k)
-            out[place, ...] = votes / total
+        arguments = backend.to_float64(targets), backend.from_host(sizes), by_distance, n_classes
+        backend.launch(_vote, len(rows), found, *arguments, out)
         return out

@@ -7,17 +7,17 @@ differences. So neither an offset nor the product's rounding can change a neighb
 import numpy as np
 
 from gpuresample._backend import Array, Rows, ceil_div
-from gpuresample._backend.kernel import Team, team_kernel, u64
+from gpuresample._backend.kernel import Team, i64, team_kernel, tile_of, u64
 from gpuresample._heap import TIE
 from gpuresample._inputs.arrays import spaced_rows
 from gpuresample._linalg.blocks import block_rows, for_blocks
 from gpuresample._linalg.features import EPSILON, Features
 from gpuresample._runtime import checkpoint
 
-from .heaps import Neighbours, Points, offer, sort_heaps
+from .heaps import Neighbours, Points, merge_heaps, offer, sort_heaps
 from .kd_tree import KdTree, suits_tree
 
-# Queries of one team.
+# The most queries of one team.
 _TILE = 256
 _WIDE = 64
 _HEAP_COST = 4
@@ -25,15 +25,26 @@ _HEAP_COST = 4
 
 @team_kernel(_TILE)
 def _keep_nearest(
-    item: int, team: Team, bounds: Array, queries: Points, points: Points, found: Neighbours
+    item: int,
+    team: Team,
+    tile: int,
+    bounds: Array,
+    queries: Points,
+    points: Points,
+    found: Neighbours,
 ) -> None:
-    """Offer each point to each query of a tile, if its lower bound leaves it a chance."""
-    first = item * _TILE
-    count = min(_TILE, queries.values.shape[0] - first)
+    """Offer a part of the points to a tile of queries, if their lower bounds leave them a chance.
+
+    Each part has heaps of its own, one after another in ``found``.
+    """
+    n_queries = i64(queries.values.shape[0])
+    part, first, stop = tile_of(item, n_queries, tile)
+    count = stop - first
+    heaps = part * n_queries + first
     to_beat = team.scratch
     for place in range(team.lane, count, team.width):
-        to_beat[place] = found.distances[first + place, 0] * (1 + TIE)
-    for point in range(bounds.shape[0]):
+        to_beat[place] = found.distances[heaps + place, 0] * (1 + TIE)
+    for point in range(part, bounds.shape[0], i64(found.distances.shape[0]) // n_queries):
         row = bounds[point]
         passes = 0
         for place in range(team.lane, count, team.width):  # no branch, so a CPU uses vectors
@@ -41,8 +52,8 @@ def _keep_nearest(
         if passes > 0:
             for place in range(team.lane, count, team.width):
                 if row[u64(first + place)] <= to_beat[u64(place)]:
-                    offer(queries, first + place, points, point, found)
-                    to_beat[place] = found.distances[first + place, 0] * (1 + TIE)
+                    offer(queries, first + place, points, point, found, heaps + place)
+                    to_beat[place] = found.distances[heaps + place, 0] * (1 + TIE)
 
 
 class NeighbourSearch:
@@ -133,7 +144,14 @@ class NeighbourSearch:
         gaps = np.maximum(
             self._sorted_keys[starts] - keys[-1], keys[0] - self._sorted_keys[stops - 1]
         )
-        reach = np.inf
+        # Few queries fill a GPU only if its teams also share out the points.
+        tile, k = backend.tuning.query_rows, found.distances.shape[1]
+        n_tiles, heaps, reach = ceil_div(len(keys), tile), found, np.inf
+        n_parts = max(
+            1, min(backend.tuning.teams // (4 * n_tiles), len(self._sorted_keys) // (8 * k))
+        )
+        if n_parts > 1:
+            heaps = Neighbours(*(xp.tile(array, (n_parts, 1)) for array in found))
         for visit, block in enumerate(np.argsort(gaps, kind="stable")):
             if gaps[block] > reach:
                 break
@@ -141,7 +159,9 @@ class NeighbourSearch:
             span = slice(int(starts[block]), int(stops[block]))
             points = Points(self._points[span, :], self._positions[span])
             bounds = extended(points.values, width) @ right
-            arguments = bounds, queries, points, found
-            backend.launch(_keep_nearest, ceil_div(len(keys), _TILE), *arguments, lanes=_TILE)
+            arguments = tile, bounds, queries, points, heaps
+            backend.launch(_keep_nearest, n_parts * n_tiles, *arguments, lanes=tile)
             if visit & (visit + 1) == 0:  # after 1, 2, 4, ... blocks, since it waits
-                reach = float(xp.max(found.distances[:, 0])) ** 0.5 * (1 + TIE)
+                reach = float(xp.max(heaps.distances[:, 0])) ** 0.5 * (1 + TIE)
+        if n_parts > 1:
+            backend.launch(merge_heaps, len(keys), heaps, found)
