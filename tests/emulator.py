@@ -40,7 +40,8 @@ class EmulatedBackend(CudaBackend):
         gathered_cells=3000,
         teams=8,
         solo_teams=16,
-        subtree_rows=24,
+        subtree_rows=40,
+        level_rows=96,
         descent_rows=64,
     )
 

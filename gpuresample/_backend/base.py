@@ -53,8 +53,12 @@ class Tuning:
     #: Teams, and solo teams, that keep the device busy.
     teams: int
     solo_teams: int
-    #: Most rows of a tree's node whose whole subtree goes to one solo team.
+    #: Most rows of a tree's node whose whole subtree goes to one team.
     subtree_rows: int
+    #: Rows of a larger node that one team takes.
+    level_rows: int
+    #: Cells of the histograms that a subtree's team fills in one pass.
+    histogram_cells: int
     #: Rows that a team sends down a tree together.
     descent_rows: int
     #: Queries whose neighbours one team searches for.

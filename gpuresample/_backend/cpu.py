@@ -42,6 +42,8 @@ class CpuBackend(Backend):
         teams=1,
         solo_teams=1,
         subtree_rows=1 << 20,
+        level_rows=1 << 30,
+        histogram_cells=2560,
         descent_rows=2048,
         query_rows=256,
     )

@@ -20,7 +20,6 @@ from .kernel import (
     Kernel,
     Team,
     atomic_add,
-    atomic_add_pair,
     atomic_max,
     barrier,
     globals_of,
@@ -58,15 +57,18 @@ def _address(context: Any, builder: Any, kind: Any, element: Any, pointer: Any) 
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
-def _add_pair(context: Any, array: Any, index: Any, source: Any, place: Any) -> Any:
+def _add_pair(context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pair = ir.VectorType(ir.IntType(64), 2)
-        target = _address(context, builder, array, arguments[:2], pair.as_pointer())
-        origin = _address(context, builder, source, arguments[2:], pair.as_pointer())
-        terms = (builder.load(address, align=8, typ=pair) for address in (target, origin))
-        builder.store(builder.add(*terms), target, align=8)
+        kind = ir.VectorType(ir.IntType(64), 2)
+        target, pair = (
+            _address(context, builder, array, arguments[:2], kind.as_pointer()),
+            kind(None),
+        )
+        for place, value in enumerate(arguments[2:]):
+            pair = builder.insert_element(pair, value, cgutils.int32_t(place))
+        builder.store(builder.add(builder.load(target, align=8, typ=kind), pair), target, align=8)
 
-    return numba.void(array, index, source, place), generate
+    return numba.void(array, *[numba.int64] * 3), generate
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
@@ -81,8 +83,8 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return numba.void(array, index), generate
 
 
-def _tally_pair(team: Team, cell: int, source: Any, place: int) -> None:
-    _add_pair(team.tallies, cell, source, place)
+def _tally_pair(team: Team, cell: int, first: int, second: int) -> None:
+    _add_pair(team.tallies, cell, first, second)
 
 
 def _run_items(n_items: int, scratch: Any, tallies: Any, *arguments: Any) -> None:
@@ -104,7 +106,6 @@ def _inlined(function: Callable[..., Any], scope: dict[str, Any]) -> Any:
 _ported = {
     barrier: _inlined(_nothing, {}),
     atomic_add: _inlined(_add, {}),
-    atomic_add_pair: _add_pair,
     tally_pair: _inlined(_tally_pair, {"_add_pair": _add_pair}),
     atomic_max: _inlined(_raise_to, {}),
     log: math.log,
@@ -160,7 +161,7 @@ def _fingerprint(function: Callable[..., Any]) -> str:
         named = globals_of(current) | dict(zip(current.__code__.co_freevars, cells, strict=True))
         for name, value in named.items():
             if not isinstance(value, FunctionType):
-                constants[f"{current.__qualname__}.{name}"] = repr(value)
+                constants[f"{current.__qualname__}.{name}"] = repr(getattr(value, "_fields", value))
             elif value not in seen:
                 seen.add(value)
                 pending.append(value)

@@ -32,7 +32,9 @@ class CudaBackend(Backend):
         gathered_cells=np.inf,
         teams=2048,
         solo_teams=1 << 17,
-        subtree_rows=256,
+        subtree_rows=1024,
+        level_rows=4096,
+        histogram_cells=512,
         descent_rows=256,
         query_rows=64,
     )

@@ -1,7 +1,8 @@
 """Rewrite a kernel's text for CuPy's JIT, which takes no tuples: a record becomes its fields.
 
 ``def f(trees: Trees): return trees.roots[0]`` becomes ``def f(trees__nodes, trees__roots): return
-trees__roots[0]``, and a call ``g(trees)`` becomes ``g(trees__nodes, trees__roots)``.
+trees__roots[0]``, and a call ``g(trees)`` becomes ``g(trees__nodes, trees__roots)``. A variable
+that is assigned a record becomes one variable for each field.
 """
 
 import ast
@@ -29,6 +30,29 @@ class Expansion(ast.NodeTransformer):
         tree.args.args = list(map(ast.arg, self.parameters))
         tree.decorator_list, tree.returns = [], None
         return ast.unparse(self.visit(tree))
+
+    def _called(self, node: Any) -> Any:
+        return self._function.__globals__.get(getattr(getattr(node, "func", None), "id", ""))
+
+    def visit_Assign(self, node: Any) -> Any:
+        called = self._called(node.value)
+        self.generic_visit(node)
+        is_new = hasattr(called, "_fields")
+        record = called if is_new else getattr(called, "__annotations__", {}).get("return")
+        if not hasattr(record, "_fields"):
+            return node
+        self._fields[name := node.targets[0].id] = record._fields
+        names = self._names(name)
+        if not is_new:
+            return ast.parse(f"{', '.join(names)} = {ast.unparse(node.value)}").body
+        values = map(ast.unparse, node.value.args)
+        return ast.parse("\n".join(map("{} = {}".format, names, values))).body
+
+    def visit_Return(self, node: Any) -> Any:
+        self.generic_visit(node)
+        if hasattr(self._called(node.value), "_fields"):
+            node.value = ast.Tuple(node.value.args)
+        return node
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         if isinstance(node.value, ast.Name) and node.value.id in self._fields:

@@ -35,12 +35,6 @@ def atomic_add(array: Any, index: Any, value: Any) -> Any:
     raise RuntimeError("atomic_add() runs only inside a kernel")
 
 
-def atomic_add_pair(array: Any, index: Any, source: Any, place: Any) -> None:
-    """Add two neighbouring int64 to two uint64, all in 1-D arrays. A CPU does both at once."""
-    atomic_add(array, index, u64(source[place]))
-    atomic_add(array, index + 1, u64(source[place + 1]))
-
-
 def atomic_max(array: Any, index: Any, value: Any) -> Any:
     """Raise an element to at least ``value``, as `atomic_add` adds to it."""
     raise RuntimeError("atomic_max() runs only inside a kernel")
@@ -57,6 +51,13 @@ def sqrt(value: Any) -> Any:
 def trailing_zeros(word: Any) -> Any:
     """Return the place of the lowest set bit of a non-zero int64."""
     raise RuntimeError("trailing_zeros() runs only inside a kernel")
+
+
+def bit_count(word: int) -> int:
+    """Return the number of set bits in a number below 2^32."""
+    word -= word >> 1 & 0x55555555
+    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
+    return ((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF
 
 
 def prefetch(array: Any, index: Any) -> None:
@@ -119,10 +120,10 @@ def tally(team: Team, cell: int, value: int) -> None:
     team.tallies[u64(cell)] += value
 
 
-def tally_pair(team: Team, cell: int, source: Any, place: int) -> None:
-    """Add two neighbouring int64 of a vector to two neighbouring counters; on a CPU, at once."""
-    tally(team, cell, source[u64(place)])
-    tally(team, cell + 1, source[u64(place + 1)])
+def tally_pair(team: Team, cell: int, first: int, second: int) -> None:
+    """Add to two neighbouring counters. A CPU does both at once."""
+    tally(team, cell, first)
+    tally(team, cell + 1, second)
 
 
 def read_tally(team: Team, cell: int) -> int:

@@ -25,7 +25,7 @@ from gpuresample._backend import (
 from gpuresample._inputs.arrays import checked_weights, require_length
 from gpuresample._inputs.labels import as_labels, encode
 from gpuresample._inputs.options import flag, make_runner, whole_number
-from gpuresample._runtime import Runner
+from gpuresample._runtime import Runner, has_cluster
 
 from . import storage
 from .bags.bags import Bags
@@ -109,34 +109,43 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         if wants_oob and not flag(self.bootstrap, "bootstrap"):
             raise ValueError("`oob_score` needs `bootstrap=True`; without it no row is out of bag.")
         key = self._key if is_continued else key_of(self.random_state)
-        fitted = self._grow(
+        fitted, on_device = self._grow(
             (X, y, sample_weight, groups, key, is_continued), is_continued, wants_oob
         )
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         self.__dict__.update(fitted)
         _on_device.pop(self, None)
+        if on_device is not None:
+            _on_device[self] = on_device
         return self
 
     @finishes_on_cpu
-    def _grow(self, data: tuple[Any, ...], is_continued: bool, wants_oob: bool) -> dict[str, Any]:
-        """Return the fitted attributes, given the arguments of `_read`."""
+    def _grow(
+        self, data: tuple[Any, ...], is_continued: bool, wants_oob: bool
+    ) -> tuple[dict[str, Any], DeviceTrees | None]:
+        """Return the fitted attributes and any trees that stay on a GPU, given what `_read` takes."""
         training = self._read(*data)
         fitted, runner, votes = training.fitted, training.runner, self._votes
-        collector = Collector(training.n_trees, training.X.shape[1])
-        if is_continued:
-            self._require_continuable(fitted, training.n_trees)
-            collector.add(0, self._trees, self._importance_sums[None])
-        with runner.backend.activate():
+        backend, (n, p) = runner.backend, training.X.shape
+        with backend.activate():
+            # If the device has room, the trees stay there too, ready for predictions.
+            n_bytes = 48 * n * training.n_trees
+            stays = (
+                backend is not host and not has_cluster() and n_bytes <= backend.affordable(n_bytes)
+            )
+            collector = Collector(training.n_trees, p, backend if stays else host)
+            if is_continued:
+                self._require_continuable(fitted, training.n_trees)
+                collector.add(0, self._trees, self._importance_sums[None])
             training.grow(collector, self.device)
             trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
-            fitted |= {f"_{name}": array for name, array in trees._asdict().items()}
-            if wants_oob:
-                means = DeviceTrees(trees, runner.backend, votes).predict(
-                    runner, training.X, training.bags
-                )
-                fitted |= self._out_of_bag(runner.backend.to_host(means), training)
-        return fitted
+            fitted |= {f"_{name}": array for name, array in trees.on(host)._asdict().items()}
+            on_device = DeviceTrees(trees, backend, votes) if stays or wants_oob else None
+            if on_device and wants_oob:
+                means = on_device.predict(runner, training.X, training.bags)
+                fitted |= self._out_of_bag(backend.to_host(means), training)
+        return fitted, on_device if stays else None
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, key: int, is_continued: bool

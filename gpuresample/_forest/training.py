@@ -77,5 +77,11 @@ class _Worker:
     def grow(self, start: int, stop: int) -> list[Any]:
         batches: list[Any] = []
         with self._runner.backend.activate():
-            self._grower.grow(self._runner, range(start, stop), lambda *one: batches.append(one))
+            self._grower.grow(
+                self._runner,
+                range(start, stop),
+                lambda first, trees, importances: batches.append(
+                    (first, trees.on(host), importances)
+                ),
+            )
         return batches

@@ -1,81 +1,90 @@
-"""A fitted forest as a few flat arrays, on the host."""
+"""A fitted forest as a few flat arrays."""
 
 import threading
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuresample._backend import Array, Backend, host, move
+
 from .layout import CHILD, FEATURE_SHIFT, IS_CATEGORICAL, LEAF, LINK, SET_WORDS, VALUE
 
 
 class Trees(NamedTuple):
     #: (nodes, 2): VALUE and LINK, tree after tree.
-    nodes: np.ndarray
+    nodes: Array
     #: (trees + 1,): where each tree's root is.
     roots: np.ndarray
     #: (sets, SET_WORDS): bit c + 1 says that category c goes left.
-    sets: np.ndarray
+    sets: Array
     #: (leaves, classes) for leaves of several classes, which refer to row ``VALUE - classes``.
-    shares: np.ndarray
+    shares: Array
 
     @property
     def n_trees(self) -> int:
         return len(self.roots) - 1
 
+    def on(self, backend: Backend) -> "Trees":
+        """Move all but the roots, which stay on the host."""
+        nodes, sets, shares = (
+            move(array, backend) for array in (self.nodes, self.sets, self.shares)
+        )
+        return Trees(nodes, self.roots, sets, shares)
+
 
 class Collector:
     """Joins batches of trees in order as they arrive, so that the forest is held only once."""
 
-    def __init__(self, final_size: int, n_features: int) -> None:
-        self.final_size, self.n_trees = final_size, 0
+    def __init__(self, final_size: int, n_features: int, backend: Backend = host) -> None:
+        self.final_size, self.n_trees, self._backend = final_size, 0, backend
         self.importance_sums = np.zeros(n_features)
-        self._nodes, self._roots = np.empty((0, 2)), [0]
-        self._sets: list[np.ndarray] = []
-        self._shares: list[np.ndarray] = []
+        self._nodes, self._roots = backend.empty((0, 2)), [0]
+        self._sets: list[Array] = []
+        self._shares: list[Array] = []
+        self._n_sets = self._n_shares = 0
         self._early: dict[int, tuple[Trees, np.ndarray]] = {}
         self._lock = threading.Lock()
 
     def add(self, first_tree: int, trees: Trees, importances: np.ndarray) -> None:
         with self._lock:
-            self._early[first_tree] = trees, importances
+            self._early[first_tree] = trees.on(self._backend), importances
             while self.n_trees in self._early:
                 self._append(*self._early.pop(self.n_trees))
 
     def _append(self, part: Trees, importances: np.ndarray) -> None:
-        start, stop = self._roots[-1], self._roots[-1] + len(part.nodes)
-        if stop > len(self._nodes):
-            # Pages that are never written cost nothing.
+        xp, start, stop = self._backend.xp, self._roots[-1], self._roots[-1] + part.nodes.shape[0]
+        if stop > self._nodes.shape[0]:
+            # On the host, pages that are never written cost nothing.
             size = int(1.2 * stop * self.final_size / (self.n_trees + part.n_trees))
             try:
-                larger = np.empty((size, 2))
+                larger = self._backend.empty((size, 2))
             except MemoryError as error:  # which smaller batches would not cure
                 raise ValueError(
                     f"The forest would need about {size * 16 / 1.2e9:,.1f} GB. Grow fewer trees, "
                     "or raise `min_samples_leaf`."
                 ) from error
-            larger[:start], self._nodes = self._nodes[:start], larger
-        block = self._nodes[start:stop]
-        block[...] = part.nodes
-        if len(part.sets):
-            block[_is_categorical(block), VALUE] += sum(map(len, self._sets))
-        if len(part.shares):
-            is_mixed = (block[:, LINK] == LEAF) & (block[:, VALUE] >= part.shares.shape[1])
-            block[is_mixed, VALUE] += sum(map(len, self._shares))
+            larger[:start, :], self._nodes = self._nodes[:start, :], larger
+        values, links, shifts = part.nodes[:, VALUE], part.nodes[:, LINK], []
+        if self._n_sets and part.sets.shape[0]:
+            shifts.append(
+                (self._n_sets, (links > 0) & (xp.astype(links, xp.int64) & IS_CATEGORICAL > 0))
+            )
+        if self._n_shares and part.shares.shape[0]:
+            shifts.append((self._n_shares, (links == LEAF) & (values >= part.shares.shape[1])))
+        self._nodes[start:stop, :] = part.nodes
+        for shift, refers in shifts:
+            self._nodes[start:stop, VALUE] += shift * self._backend.to_float64(refers)
         self._sets.append(part.sets)
         self._shares.append(part.shares)
+        self._n_sets += part.sets.shape[0]
+        self._n_shares += part.shares.shape[0]
         self._roots += (start + part.roots[1:]).tolist()
         self.importance_sums = sum(importances, self.importance_sums)  # tree by tree, in order
         self.n_trees += part.n_trees
 
     def trees(self) -> Trees:
-        nodes = self._nodes[: self._roots[-1]]
-        return Trees(
-            nodes, np.array(self._roots), np.concatenate(self._sets), np.concatenate(self._shares)
-        )
-
-
-def _is_categorical(nodes: np.ndarray) -> np.ndarray:
-    return (nodes[:, LINK] > 0) & (nodes[:, LINK].astype(np.int64) & IS_CATEGORICAL > 0)
+        sets, shares = map(self._backend.xp.concat, (self._sets, self._shares))
+        return Trees(self._nodes[: self._roots[-1], :], np.array(self._roots), sets, shares)
 
 
 def find_fault(trees: Trees, n_features: int, categorical: list[int], n_classes: int) -> str | None:

@@ -52,8 +52,17 @@ class DeviceBags:
             else WeightedDraws(bags.weights, np.uint64(bags.key), backend)
         )
 
-    def counts(self, start: int, stop: int) -> Array:
-        """Return (trees, rows) floats: how often each row is in each tree's bag."""
+    def counts(self, start: int, stop: int, *, narrow: bool = False) -> Array:
+        """Return (trees, rows) floats: how often each row is in each tree's bag.
+
+        If ``narrow``, they may be `Draws.narrow_weights`.
+        """
+        if (
+            narrow
+            and self._weighted is self._units is None
+            and self._bags.n_draws == self._bags.n_rows
+        ):
+            return self._resampler.narrow_weights(self._backend.arange(start, stop))
         if self._weighted is None:
             return self._of_units(start, stop)
         of_groups = None if self._units is None else self._of_units(start, stop)

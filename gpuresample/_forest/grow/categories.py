@@ -1,25 +1,24 @@
 """Kernel helpers that split a categorical feature into two sets."""
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import f64, i64, u64
+from gpuresample._backend.kernel import Team, barrier, f64, i64, read_tally, team_sum, u64
 
 from ..layout import SET_WORDS
-from .histograms import sort_keys
 from .layout import (
     FULL_CREDIT,
+    GAIN_UNIT,
     LEFT_SET,
+    LEFT_SUMS,
     MISSING_RIGHT,
     ORDER,
     ROWS_SHIFT,
     SCALE_BITS,
     SLOTS,
-    SORT_KEYS,
-    SQUARES,
     SQUARES_SHIFT,
-    TOTALS,
     WEIGHT_MASK,
     Settings,
 )
+from .node import Totals
 
 # On noise, a split of this many categories gains about as much as a split at a threshold does.
 _FREE_CATEGORIES = 4
@@ -28,49 +27,60 @@ _CHANCE_GAIN = 0.8
 
 
 def sort_categories(
-    histogram: Array, cells: int, sums: Array, best: Array, count: int, key: int
+    team: Team, base: int, count: int, key: int, totals: Totals, classes: Array
 ) -> int:
-    """Order the slots by their mean target in this node, which makes the best set a prefix.
+    """Order the listed slots by their mean target in this node, which makes the best set a prefix.
 
-    With more than two classes they are ordered by one class's share, drawn by its weight.
-    Return the cell that ordered them.
+    With more than two classes they are ordered by one class's share, drawn by its weight. Return
+    that class's weight.
     """
-    cell = 1
-    if cells > 2:
-        draw = ((key & WEIGHT_MASK) >> 1) * (i64(sums[TOTALS]) & WEIGHT_MASK) >> 31
-        while draw >= i64(sums[TOTALS + cell]):
-            draw -= i64(sums[TOTALS + cell])
-            cell += 1
-    for filled in range(count):
-        slot = best[ORDER + filled]
-        value = histogram[cells * slot + cell] << u64(SCALE_BITS if cells > 2 else 0)
-        mean = i64(value // (histogram[cells * slot] & u64(WEIGHT_MASK)))
-        best[u64(SORT_KEYS + filled)] = mean * SLOTS + slot
-    sort_keys(count, best)
-    for filled in range(count):
-        best[u64(ORDER + filled)] &= SLOTS - 1
-    return cell
+    scratch = team.scratch
+    cell = 0
+    of_class = 0
+    draw = ((key & WEIGHT_MASK) >> 1) * (totals.amount & WEIGHT_MASK) >> 31
+    while totals.cells > 2 and draw >= 0:
+        cell += 1
+        of_class = 0
+        for place in range(team.lane, count, team.width):
+            of_class += i64(classes[totals.cells * scratch[ORDER + place] + cell])
+        of_class = team_sum(team, of_class)
+        draw -= of_class
+    for place in range(team.lane, count, team.width):
+        slot = scratch[u64(ORDER + place)]
+        total = read_tally(team, base + 2 * slot + 1)
+        if totals.cells > 2:
+            total = i64(classes[totals.cells * slot + cell]) << SCALE_BITS
+        mean = u64(total) // u64(read_tally(team, base + 2 * slot) & WEIGHT_MASK)
+        scratch[u64(LEFT_SUMS + place)] = i64(mean) * SLOTS + slot
+    barrier()
+    # Counting the smaller keys sorts them with no branch.
+    for place in range(team.lane, count, team.width):
+        own = scratch[u64(LEFT_SUMS + place)]
+        n_smaller = 0
+        for other in range(count):
+            n_smaller += i64(scratch[u64(LEFT_SUMS + other)] < own)
+        scratch[u64(ORDER + n_smaller)] = own & (SLOTS - 1)
+    return of_class
 
 
-def credit_for(
-    gain: float, count: int, cells: int, cell: int, sums: Array, settings: Settings
-) -> int:
+def credit_for(gain: int, count: int, of_class: int, totals: Totals, settings: Settings) -> int:
     """Return the part of a set's gain that noise with as many categories would not reach.
 
     Without this, a column of names or ids would win most nodes, and predict nothing.
     """
-    weight = i64(sums[TOTALS]) & WEIGHT_MASK
-    if cells == 2:
-        mean = i64(sums[TOTALS + 1]) // weight >> SQUARES_SHIFT
-        deviations = max(i64(sums[SQUARES]) - mean * mean * weight, 0)
+    if count <= _FREE_CATEGORIES:
+        return FULL_CREDIT
+    weight = totals.amount & WEIGHT_MASK
+    if totals.cells == 2:
+        mean = totals.sum // weight >> SQUARES_SHIFT
+        deviations = max(totals.squares - mean * mean * weight, 0)
         impurity = f64(deviations) / f64(weight) * f64(4 << 2 * SQUARES_SHIFT)
     elif settings.is_entropy:
-        impurity = f64(weight) / 2
+        impurity = 0.5 / GAIN_UNIT
     else:
-        of_class = i64(sums[TOTALS + cell])
-        impurity = f64(2 * of_class * (weight - of_class)) / f64(weight)
-    degrees = f64(max(count - _FREE_CATEGORIES, 0)) / f64((i64(sums[TOTALS]) >> ROWS_SHIFT) - 1)
-    by_chance = min(_CHANCE_GAIN * degrees * impurity / gain, 1.0)
+        impurity = f64(2 * of_class * (weight - of_class)) / f64(weight * weight) / GAIN_UNIT
+    degrees = f64(count - _FREE_CATEGORIES) / f64((totals.amount >> ROWS_SHIFT) - 1)
+    by_chance = min(_CHANCE_GAIN * degrees * impurity / f64(gain), 1.0)
     return max(FULL_CREDIT - i64(by_chance * FULL_CREDIT), 1)
 
 

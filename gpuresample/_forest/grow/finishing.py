@@ -1,163 +1,152 @@
-"""Turn a batch's growth arrays into compact trees, with thresholds and leaf values."""
+"""Turn a batch's records into compact trees, with thresholds and leaf values, on the device."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array
-from gpuresample._backend.kernel import Team, atomic_add, f64, i64, team_kernel, u64
+from gpuresample._backend import Array, ceil_div
+from gpuresample._backend.kernel import Team, atomic_add, f64, i64, team_kernel, team_sum, u64
 
-from ..layout import CHILD, FEATURE_SHIFT, IS_CATEGORICAL, LEAF, LINK, SET_WORDS, VALUE
+from ..layout import FEATURE_SHIFT, IS_CATEGORICAL, LEAF, LINK, SET_WORDS, VALUE
 from ..trees import Trees
 from .binning import Binned
 from .layout import (
-    LEAF_HIGH,
-    LEAF_LOW,
-    LEAF_SIDE,
-    LEAF_START,
-    LEAF_STOP,
-    LEAF_WEIGHT,
-    MIXED_LEAF,
+    ABOVE,
+    BELOW,
+    DECREASE,
+    LEAF_CODE,
+    LEAF_PLACE,
+    SPLIT_LINK,
+    SPLIT_PLACE,
+    TREE,
     Growth,
+    Node,
     Settings,
 )
-from .node import code_of, weight_of
+from .node import code_of, measure, target_span, weight_of
 
 _ONE = 2.0**62
-_FEATURE, _CELL, _BELOW, _ABOVE = range(4)
+_TILE = 1024
+_LARGEST = float(np.finfo(np.float64).max)
 
 
-@team_kernel()
-def _sum_leaves(
-    item: int,
-    team: Team,
-    leaves: Array,
-    trees: Array,
-    growth: Growth,
-    settings: Settings,
-    totals: Array,
-) -> None:
-    """Sum a leaf's class shares, or its mean as a share of its range, in fixed point."""
-    leaf = leaves[item]
-    weights = growth.weights[trees[item] * settings.is_weighted]
-    targets = growth.targets
-    low = targets[leaf[LEAF_LOW]]
-    span = max(targets[leaf[LEAF_HIGH]] - low, 1e-290)
-    for place in range(leaf[LEAF_START] + team.lane, leaf[LEAF_STOP], team.width):
-        entry = growth.entries[leaf[LEAF_SIDE], place]
-        weight = weight_of(entry, settings.is_weighted, weights)
-        if settings.n_classes > 0:
-            atomic_add(totals[item], code_of(entry), u64(weight))
-        else:
-            share = f64(weight) / f64(leaf[LEAF_WEIGHT]) * ((targets[code_of(entry)] - low) / span)
-            atomic_add(totals[item], 0, u64(i64(share * _ONE)))
+class _Records(NamedTuple):
+    """The records that are in use, in order."""
+
+    records: Array
+    #: For each of their rows in the growth's arrays, the number of records before it.
+    numbers: Array
+    thresholds: Array
+    #: The distinct targets.
+    values: Array
 
 
-class _KeptNodes(NamedTuple):
-    #: Where each node is stored in the growth's arrays.
-    places: Array
-    #: For each pair of places there, the pairs of children before it.
-    earlier: Array
-    #: The nodes as a fitted forest holds them.
-    nodes: Array
-    #: Each split's feature, its cell among the importances, and the rows around its threshold.
-    sources: Array
+def _node_at(place: int, tree: int, kept: _Records) -> int:
+    """Return a node's number in the batch. Each record but a tree's first has two children."""
+    return 2 * kept.numbers[u64(place >> 1)] - tree - 1 + (place & 1)
 
 
 @team_kernel()
 def _link_nodes(
-    item: int,
-    team: Team,
-    teams: int,
-    growth: Growth,
-    kept: _KeptNodes,
-    values: Array,
-    n_features: int,
+    item: int, team: Team, n_rows: int, kept: _Records, nodes: Array, importances: Array
 ) -> None:
-    """Copy a part of a tree's nodes without the gaps between them, and renumber their children."""
-    tree = item // teams
-    first = kept.earlier[growth.offsets[tree]]
-    count = 1 + 2 * (kept.earlier[growth.offsets[tree + 1]] - first)
-    root = 2 * first + tree
-    part = item - tree * teams
-    start = root + count * part // teams
-    for number in range(start + team.lane, root + count * (part + 1) // teams, team.width):
-        value = growth.nodes[kept.places[number], VALUE]
-        link = i64(growth.nodes[kept.places[number], LINK])
-        if link > 0:
-            middle = link & CHILD
-            feature = link >> FEATURE_SHIFT
-            kept.sources[_FEATURE, number] = feature
-            kept.sources[_CELL, number] = 1 + tree * n_features + feature
-            if not link & IS_CATEGORICAL:
-                kept.sources[_BELOW, number] = growth.splits[middle, 0]
-                kept.sources[_ABOVE, number] = growth.splits[middle, 1]
-            link += 1 + 2 * (kept.earlier[middle] - first) - middle
-        elif link == LEAF:
-            value = values[i64(value)]
-        kept.nodes[number, VALUE] = value
-        kept.nodes[number, LINK] = f64(link)
+    """Write the leaves and splits of a tile of the records, and add up the splits' decreases."""
+    for number in range(
+        item * _TILE + team.lane, min((item + 1) * _TILE, kept.records.shape[0]), team.width
+    ):
+        record = kept.records[u64(number)]
+        tree = record[TREE]
+        leaf = nodes[u64(_node_at(record[LEAF_PLACE], tree, kept))]
+        leaf[VALUE] = kept.values[u64(max(record[LEAF_CODE], 0))]
+        leaf[LINK] = LEAF
+        if record[SPLIT_PLACE] >= 0:
+            split = nodes[u64(_node_at(record[SPLIT_PLACE], tree, kept))]
+            split[VALUE] = _LARGEST if record[ABOVE] < 0 else kept.thresholds[u64(number)]
+            split[LINK] = f64(record[SPLIT_LINK] + 2 * (number - kept.numbers[tree * n_rows]) - 1)
+            feature = u64(record[SPLIT_LINK] >> FEATURE_SHIFT)
+            atomic_add(importances[u64(tree)], feature, u64(record[DECREASE]))
+
+
+@team_kernel()
+def _sum_leaves(
+    item: int, team: Team, mixed: Array, growth: Growth, settings: Settings, totals: Array
+) -> None:
+    """Sum a leaf's classes, or its mean as a share of its range, in fixed point.
+
+    The last three totals are its weight, and its lowest and highest code.
+    """
+    start = mixed[item]
+    ends = ~growth.records[start, LEAF_CODE]
+    node = Node(start, ends >> 1, 0, ends & 1, 0, growth.records[start, TREE])
+    extent = measure(team, start, node.stop, node, growth, settings)
+    low = growth.targets[u64(extent.low)]
+    span = target_span(extent.low, extent.high, growth)
+    own = totals[item]
+    total = 0
+    for place in range(start + team.lane, node.stop, team.width):
+        entry = growth.entries[node.depth, u64(place)]
+        weight = weight_of(entry, node.tree, growth, settings)
+        if settings.n_classes > 0:
+            atomic_add(own, u64(code_of(entry)), u64(weight))
+        else:
+            rise = (growth.targets[u64(code_of(entry))] - low) / span
+            total += i64(f64(weight) / f64(extent.weight) * rise * _ONE)
+    total = team_sum(team, total)
+    if team.lane == 0:
+        atomic_add(own, 0, u64(total))
+        own[own.shape[0] - 3] = u64(extent.weight)
+        own[own.shape[0] - 2] = u64(extent.low)
+        own[own.shape[0] - 1] = u64(extent.high)
 
 
 def finish(
     growth: Growth, binned: Binned, values: Array, settings: Settings
 ) -> tuple[Trees, np.ndarray]:
-    """Return the trees, and (trees, features) shares of each one's fall in impurity."""
+    """Return the trees, and on the host (trees, features) shares of each one's fall in impurity."""
     backend, xp = binned.backend, binned.backend.xp
-    n_trees, n_features = growth.offsets.shape[0] - 1, binned.features.ranks.shape[0]
-    is_used = growth.nodes[:, LINK] != 0
-    (places,) = xp.nonzero(is_used)
-    earlier = xp.cumulative_sum(xp.astype(is_used[::2], xp.int64), include_initial=True)
-    nodes = backend.empty((places.shape[0], 2))
-    sources = backend.zeros((4, places.shape[0]), "int64")
-    teams = max(1, backend.tuning.teams // n_trees)
-    backend.launch(
-        _link_nodes,
-        n_trees * teams,
-        *(teams, growth, _KeptNodes(places, earlier, nodes, sources), values, n_features),
-        lanes=places.shape[0] // (n_trees * teams),
+    n_trees, (n_features, n_rows) = growth.trees.shape[0], binned.features.ranks.shape
+    (starts,) = xp.nonzero(growth.is_recorded)
+    count, numbers = starts.shape[0], backend.empty(growth.is_recorded.shape, "int64")
+    backend.put(numbers, starts, backend.arange(0, count))
+    records = xp.take(growth.records, starts, axis=0)
+    features = records[:, SPLIT_LINK] >> FEATURE_SHIFT
+    thresholds = binned.thresholds(features, records[:, BELOW], records[:, ABOVE])
+    nodes, decreases = (
+        backend.empty((2 * count - n_trees, 2)),
+        backend.zeros((n_trees, n_features), "uint64"),
     )
-    value, link = nodes[:, VALUE], nodes[:, LINK]
-    decreases = np.bincount(
-        backend.to_host(sources[_CELL, :]), backend.to_host(value), 1 + n_trees * n_features
-    )
-    decreases = decreases[1:].reshape(n_trees, n_features)
-    overall = decreases.sum(axis=1, keepdims=True)
+    kept = _Records(records, numbers, thresholds, values)
+    backend.launch(_link_nodes, ceil_div(count, _TILE), n_rows, kept, nodes, decreases, lanes=_TILE)
 
-    (splits,) = xp.nonzero(link > 0)
-    around = (xp.take(sources[row, :], splits) for row in (_FEATURE, _BELOW, _ABOVE))
-    backend.put(value, splits, binned.thresholds(*around))
-    sets = np.empty((0, SET_WORDS), np.int64)
-    if binned.has_categories:
-        links = xp.astype(xp.take(growth.nodes, xp.take(places, splits), axis=0)[:, LINK], xp.int64)
-        (by_set,) = xp.nonzero(links & IS_CATEGORICAL)
-        sets = backend.to_host(xp.take(growth.splits, xp.take(links, by_set) & CHILD, axis=0))
-        backend.put(
-            value, xp.take(splits, by_set), xp.astype(backend.arange(0, len(sets)), xp.float64)
-        )
+    def write(which: Array, column: int, values: Array) -> None:
+        places, trees = (xp.take(records[:, one], which) for one in (column, TREE))
+        at = 2 * xp.take(numbers, places >> 1) - trees - 1 + (places & 1)
+        backend.put(nodes[:, VALUE], at, backend.to_float64(values))
 
-    (mixed,) = xp.nonzero(link == MIXED_LEAF)
-    starts = xp.astype(value[mixed], xp.int64)
-    leaves, shares = xp.take(growth.leaves, starts, axis=0), np.empty((0, 0))
-    totals = backend.zeros((leaves.shape[0], max(settings.n_classes, 1)), "uint64")
-    trees = xp.searchsorted(growth.offsets, starts, side="right") - 1
-    arguments = leaves, trees, growth, settings, totals
-    backend.launch(
-        _sum_leaves, leaves.shape[0], *arguments, lanes=growth.entries.shape[1] // nodes.shape[0]
+    sets, shares = backend.empty((0, SET_WORDS), "int64"), backend.empty((0, settings.n_classes))
+    if binned.features.has_categories:
+        (by_set,) = xp.nonzero(records[:, SPLIT_LINK] & IS_CATEGORICAL)
+        sets = xp.take(growth.sets, xp.take(starts, by_set), axis=0)
+        write(by_set, SPLIT_PLACE, backend.arange(0, by_set.shape[0]))
+    (mixed,) = xp.nonzero(records[:, LEAF_CODE] < 0)
+    if n_mixed := mixed.shape[0]:
+        totals = backend.zeros((n_mixed, max(settings.n_classes, 1) + 3), "uint64")
+        arguments = xp.take(starts, mixed), growth, settings, totals
+        backend.launch(_sum_leaves, n_mixed, *arguments, lanes=n_trees * n_rows // (4 * count))
+        sums = backend.to_float64(totals[:, :-2])
+        if settings.n_classes:
+            shares = sums[:, :-1] / sums[:, -1:]
+            write(mixed, LEAF_PLACE, settings.n_classes + backend.arange(0, n_mixed))
+        else:
+            low, high = (xp.take(values, xp.astype(totals[:, end], xp.int64)) for end in (-2, -1))
+            half_rise = (high / 2 - low / 2) * (sums[:, 0] / _ONE)  # the whole might overflow
+            write(mixed, LEAF_PLACE, low + half_rise + half_rise)
+
+    roots = np.append(
+        2 * backend.to_host(numbers[: n_trees * n_rows : n_rows]) - np.arange(n_trees),
+        nodes.shape[0],
     )
-    totals = xp.astype(totals, xp.float64)
-    if settings.n_classes:
-        shares = backend.to_host(
-            totals / xp.astype(leaves[:, LEAF_WEIGHT : LEAF_WEIGHT + 1], xp.float64)
-        )
-        predictions = xp.astype(settings.n_classes + backend.arange(0, len(shares)), xp.float64)
-    else:
-        low, high = (xp.take(values, leaves[:, end]) for end in (LEAF_LOW, LEAF_HIGH))
-        half_rise = (high / 2 - low / 2) * (totals[:, 0] / _ONE)  # the whole might overflow
-        predictions = low + half_rise + half_rise
-    backend.put(value, mixed, predictions)
-    backend.put(link, mixed, xp.full_like(predictions, LEAF))
-    roots = backend.to_host(xp.searchsorted(places, 2 * growth.offsets))
-    return Trees(backend.to_host(nodes), roots, sets, shares), decreases / np.where(
-        overall > 0, overall, 1
+    decreases = backend.to_host(decreases).astype(float)
+    return Trees(nodes, roots, sets, shares), decreases / np.maximum(
+        decreases.sum(axis=1, keepdims=True), 1
     )

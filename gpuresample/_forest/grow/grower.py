@@ -2,45 +2,45 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array
-from gpuresample._backend.kernel import Team, i64, solo_kernel, u64
-from gpuresample._draws.philox import WORD_BITS, philox
+from gpuresample._backend import Array, ceil_div
 from gpuresample._runtime import Runner, checkpoint
 
 from ..bags.bags import Bags
 from ..inputs.targets import FixedWeights, Targets
-from ..layout import CHILD, ROW_BITS, SET_WORDS
+from ..layout import CHILD, SET_WORDS
 from ..trees import Trees
-from . import levels
 from .binning import Binned
+from .few_rows import FEW
 from .finishing import finish
 from .layout import (
-    CLASS_CELLS,
-    COUNT_SHIFT,
-    LEAF_HIGH,
-    LEFT_WEIGHTS,
-    NODE_COLUMNS,
+    HIGH_CODE,
+    MAX_ENTRY_COUNT,
+    ROUND,
+    ROWS_SHIFT,
     SLOTS,
     START,
     STOP,
-    TOTALS,
+    TREE,
+    WEIGHT_MASK,
     Growth,
     Settings,
     Workspace,
 )
-from .partition import describe_node
-from .subtrees import STACK_DEPTH, grow_subtrees
+from .levels import split_level
+from .planting import describe_roots, identical_rows, merge_counts, plant_rows
+from .subtrees import Subtrees, subtree_kernel
 
-# Temporary bytes per row and tree, and the cost in draws of a row and feature in one level.
-_ROW_BYTES = 160
-_CELL_COST = 5
+# Temporary bytes per row and tree, and the cost in draws of a row and a feature in a whole tree.
+_ROW_BYTES = 200
+_CELL_COST = 4
 # With more classes, going through a histogram costs more than filling it.
 _CHEAP_CLASSES = 16
+# A smaller node is not worth sharing among threads.
+_MIN_SHARED_ROWS = 2048
 _X_LOG_X = np.arange(4096) * np.log(np.maximum(np.arange(4096), 1))
 
 
@@ -57,36 +57,21 @@ class Limits:
     min_decrease: float
 
 
-@solo_kernel()
-def _describe_roots(
-    item: int,
-    team: Team,
-    key: Any,
-    first_tree: int,
-    offsets: Array,
-    roots: Array,
-) -> None:
-    """Give each tree's root all of its rows, and a random key of its own."""
-    low, high, _, _ = philox(u64(first_tree + item), u64(0), u64(0), u64(0), key)
-    # No right child starts at the tree's first row m, so the root can be stored at 2m + 1.
-    tree_key = i64(high << WORD_BITS | low)
-    describe_node(
-        roots[item], offsets[item], offsets[item + 1], 2 * offsets[item] + 1, 0, tree_key, item
-    )
-
-
 class Grower:
     def __init__(self, binned: Binned, targets: Targets, bags: Bags, limits: Limits) -> None:
-        self._binned, self._targets, self._limits = binned, targets, limits
         self._backend = backend = binned.backend
         self._bags, self._key = bags.on(backend), np.uint64(bags.key)
+        self._codes, self._sets = backend.from_host(targets.codes), None
+        min_split = max(limits.min_split, 2 * limits.min_leaf)
+        can_merge = not targets.is_weighted and min_split <= MAX_ENTRY_COUNT
+        if can_merge and (identical := identical_rows(binned, targets)):
+            rows, self._sets = identical
+            binned, self._codes = binned.only(rows), backend.xp.take(self._codes, rows)
+        self._binned, self._n_bagged = binned, bags.n_rows
         self._n_features, self._n_rows = binned.features.ranks.shape
-        # A row that is drawn by weight may be drawn more often than its entry can count.
-        is_weighted = targets.is_weighted or bags.weights is not None
-        self._values = backend.from_host(np.ldexp(targets.values, -targets.exponent))
-        self._exact_values = backend.from_host(targets.values)
-        self._rows = backend.from_host(np.arange(self._n_rows) | targets.codes << ROW_BITS)
-        self._weights = FixedWeights(targets, backend) if is_weighted else None
+        self._fixed_weights = FixedWeights(targets, backend) if targets.is_weighted else None
+        self._scaled_values = backend.from_host(np.ldexp(targets.values, -targets.exponent))
+        self._values = backend.from_host(targets.values)
         with np.errstate(over="ignore", under="ignore"):
             min_decrease = np.ldexp(
                 limits.min_decrease, 0 if targets.n_classes else -2 * targets.exponent
@@ -94,11 +79,11 @@ class Grower:
         self._settings = Settings(
             n_classes=targets.n_classes,
             is_entropy=limits.is_entropy,
-            is_weighted=is_weighted,
-            has_categories=binned.has_categories,
+            # A row that is drawn by weight may be drawn more often than its entry can count.
+            is_weighted=targets.is_weighted or bags.weights is not None or self._sets is not None,
             max_features=limits.max_features,
             max_depth=limits.max_depth,
-            min_split=max(limits.min_split, 2 * limits.min_leaf),
+            min_split=min_split,
             min_leaf=limits.min_leaf,
             min_share=float(limits.min_share),
             # Slightly less, so that rounding does not lose a decrease that is exactly the limit.
@@ -106,128 +91,150 @@ class Grower:
             x_log_x=backend.from_host(_X_LOG_X),
         )
         # A subtree cannot be interrupted, so the more features and classes, the smaller it must be.
-        self._row_cost = limits.max_features * max(1, targets.n_classes / _CHEAP_CLASSES)
-        self._subtree_rows = min(
-            backend.tuning.subtree_rows, backend.batch_size(cost=self._row_cost)
+        self._row_cost = (limits.max_features + 2) * max(1, targets.n_classes / _CHEAP_CLASSES)
+        self._subtree_rows = max(
+            FEW, min(backend.tuning.subtree_rows, backend.batch_size(cost=self._row_cost))
         )
-        self._cells = max(2, 1 + targets.n_classes * (limits.is_entropy or targets.n_classes > 2))
+        self._class_cells = (
+            SLOTS * (1 + targets.n_classes) * (limits.is_entropy or targets.n_classes > 2)
+        )
 
     def grow(self, runner: Runner, trees: range, add: Callable[[int, Trees, Any], None]) -> None:
         """Hand each batch's first number, trees and importances to ``add``, in any order."""
+        # Threads take whole trees if there are enough, and else share the nodes of a batch.
+        shares_nodes = len(trees) < runner.threads and self._n_rows > _MIN_SHARED_ROWS
 
         def grow_batch(start: int, stop: int) -> None:
-            add(trees[start], *self._grow_batch(trees[start], trees.start + stop))
+            growth, roots = self._plant(trees[start], trees.start + stop)
+            self._grow_batch(growth, roots, runner if shares_nodes else None)
+            add(trees[start], *finish(growth, self._binned, self._values, self._settings))
 
-        cost = 10 * _CELL_COST * self._n_rows * (self._limits.max_features + 2)
-        batch = self._backend.batch_size(
-            cost=cost, n_bytes=(_ROW_BYTES + self._limits.max_features) * self._n_rows, large=True
+        cost, n_bytes = (
+            _CELL_COST * self._n_rows * self._row_cost,
+            _ROW_BYTES * self._n_rows + 16 * self._n_bagged,
         )
-        runner.run(grow_batch, len(trees), min(batch, max(1, CHILD // self._n_rows)), label="trees")
+        batch = self._backend.batch_size(cost=cost, n_bytes=n_bytes, large=True)
+        batch = len(trees) if shares_nodes else min(batch, ceil_div(len(trees), runner.threads))
+        runner.run(grow_batch, len(trees), max(1, min(batch, CHILD // self._n_rows)), label="trees")
 
-    def _grow_batch(self, first: int, stop: int) -> tuple[Trees, np.ndarray]:
-        backend, xp = self._backend, self._backend.xp
-        growth = self._plant(first, stop)
-        waiting = backend.empty((stop - first, NODE_COLUMNS), "int64")
-        backend.launch(_describe_roots, stop - first, self._key, first, growth.offsets, waiting)
-        small = []
-        while True:
-            small.append(waiting)
-            (large,) = xp.nonzero(_sizes(waiting) > self._subtree_rows)
-            if large.shape[0] == 0:
-                break
-            waiting = self._grow_level(growth, xp.take(waiting, large, axis=0))
-        sizes = _sizes(waiting := xp.concat(small))
-        (roots,) = xp.nonzero((sizes > 0) & (sizes <= self._subtree_rows))
-        self._grow_subtrees(growth, xp.take(waiting, roots, axis=0))
-        return finish(growth, self._binned, self._exact_values, self._settings)
-
-    def _plant(self, first: int, stop: int) -> Growth:
-        backend, xp = self._backend, self._backend.xp
-        counts = self._bags.counts(first, stop)
-        weights = xp.astype(counts, xp.int64) if self._weights is None else self._weights(counts)
-        is_in_bag = weights > 0
-        everyone = (weights if self._weights is None else xp.zeros_like(weights)) << COUNT_SHIFT
-        everyone |= self._rows
-        (places,) = xp.nonzero(xp.reshape(is_in_bag, (-1,)))
-        capacity = places.shape[0]
-        entries = backend.empty((2, capacity), "int64")
-        entries[0, :] = xp.take(xp.reshape(everyone, (-1,)), places)
-        return Growth(
-            offsets=xp.searchsorted(places, self._n_rows * backend.arange(0, stop - first + 1)),
-            entries=entries,
-            weights=backend.zeros((1, 1), "int64") if self._weights is None else weights,
-            tree_weights=xp.sum(weights, axis=1),
-            targets=self._values,
+    def _plant(self, first: int, stop: int) -> tuple[Growth, Array]:
+        backend, xp, n_trees, n = self._backend, self._backend.xp, stop - first, self._n_rows
+        counts, tile = (
+            self._bags.counts(first, stop, narrow=self._fixed_weights is None),
+            backend.tuning.level_rows,
+        )
+        weights = backend.zeros((1, 1), "int64")
+        if self._sets is not None:
+            amounts, n_tiles = backend.zeros((n_trees, n), "uint64"), ceil_div(self._n_bagged, tile)
+            backend.launch(
+                merge_counts, n_trees * n_tiles, tile, counts, self._sets, amounts, lanes=tile
+            )
+            amounts = backend.view(amounts, "int64")
+            weights, counts = (
+                amounts & WEIGHT_MASK,
+                xp.minimum(amounts >> ROWS_SHIFT, MAX_ENTRY_COUNT),
+            )
+        elif self._settings.is_weighted:
+            weights = (
+                xp.astype(counts, xp.int64)
+                if self._fixed_weights is None
+                else self._fixed_weights(counts)
+            )
+            counts = weights > 0
+        capacity = n_trees * n + 1
+        growth = Growth(
+            trees=backend.zeros((n_trees, HIGH_CODE + 1), "uint64"),
+            entries=backend.empty((2, capacity), "int64"),
+            weights=weights,
+            targets=self._scaled_values,
             amounts=backend.empty(2 * capacity, "int64"),
-            slots=backend.empty((self._limits.max_features, capacity), "uint8"),
-            nodes=backend.zeros((2 * capacity, 2)),
-            splits=backend.empty(
-                (capacity, SET_WORDS if self._binned.has_categories else 2), "int64"
+            records=backend.empty((capacity, TREE + 1), "int64"),
+            is_recorded=backend.zeros(capacity, "bool"),
+            sets=backend.empty(
+                (capacity * self._binned.features.has_categories, SET_WORDS), "int64"
             ),
-            leaves=backend.empty((capacity, LEAF_HIGH + 1), "int64"),
         )
-
-    def _workspace(self, count: int, choices: tuple[int, ...]) -> Workspace:
-        zeros, n_classes = self._backend.zeros, self._targets.n_classes
-        return Workspace(
-            sums=zeros((count, TOTALS + 2 + 2 * n_classes), "uint64"),
-            states=zeros((count, CLASS_CELLS + n_classes + self._n_features), "int64"),
-            histograms=zeros((count, *choices, SLOTS * self._cells), "uint64"),
-            bests=zeros((count, *choices, LEFT_WEIGHTS + self._cells), "int64"),
-        )
-
-    def _nodes_that_fit(self, choices: int) -> int:
-        cells = self._n_features + choices * (SLOTS * self._cells + LEFT_WEIGHTS + self._cells)
-        return self._backend.batch_size(n_bytes=16 * cells, large=True)
-
-    def _grow_subtrees(self, growth: Growth, roots: Array) -> None:
-        backend, count = self._backend, roots.shape[0]
-        teams = min(count, backend.tuning.solo_teams, self._nodes_that_fit(1))
-        records = self._binned.features, growth, self._settings, self._workspace(teams, ())
-        stacks = backend.empty((teams, STACK_DEPTH, NODE_COLUMNS), "int64")
-        cost = 10 * _CELL_COST * self._row_cost * growth.entries.shape[1] / max(count, 1)
-        step = max(teams, backend.batch_size(cost=cost))
-        for start in range(0, count, step):
-            checkpoint()
-            some = roots[start : min(start + step, count), :]
-            backend.launch(grow_subtrees, teams, some, *records, stacks)
-
-    def _grow_level(self, growth: Growth, level: Array) -> Array:
-        """Split or finish these nodes; return two rows for each, all zero where it has no child."""
-        count, step = level.shape[0], self._nodes_that_fit(self._limits.max_features)
-        children = self._backend.zeros((2 * count, NODE_COLUMNS), "int64")
-        for start in range(0, count, step):
-            checkpoint()
-            stop = min(start + step, count)
-            self._grow_nodes(growth, level[start:stop, :], children[2 * start : 2 * stop, :])
-        return children
-
-    def _grow_nodes(self, growth: Growth, nodes: Array, children: Array) -> None:
-        backend, count, choices = self._backend, nodes.shape[0], self._limits.max_features
-        binned, settings, work = (
-            self._binned.features,
+        arguments = (
+            tile,
+            xp.astype(counts, xp.uint8, copy=False),
+            self._codes,
+            growth,
             self._settings,
-            self._workspace(count, (choices,)),
         )
-        level = levels.Level(
-            nodes=nodes,
-            teams=max(1, backend.tuning.teams // count),
-            ranges=backend.zeros((count, choices, 2), "uint64"),
-            gains=backend.empty((count, choices)),
-            decreases=backend.empty(count),
+        backend.launch(plant_rows, n_trees * ceil_div(n, tile), *arguments, lanes=min(n, tile) // 8)
+        roots = backend.zeros((n_trees, ROUND + 1), "int64")
+        backend.launch(describe_roots, n_trees, self._key, first, n, growth, roots)
+        return growth, roots
+
+    def _grow_batch(self, growth: Growth, waiting: Array, runner: Runner | None) -> None:
+        xp, largest, small = self._backend.xp, self._subtree_rows, []
+        if runner is not None:
+            largest = min(largest, max(self._n_rows // (16 * runner.threads), _MIN_SHARED_ROWS))
+        while self._n_rows > largest and waiting.shape[0]:
+            sizes = waiting[:, STOP] - waiting[:, START]
+            is_large = (sizes > largest) & (waiting[:, ROUND] >= 0)
+            small.append(waiting[(sizes > 0) & ~is_large])
+            large = waiting[is_large]
+            waiting = self._backend.zeros((2 * large.shape[0], ROUND + 1), "int64")
+            if self._backend.tuning.teams > 1:
+                self._split_level(growth, large, waiting)
+            else:
+                self._grow_subtrees(growth, large, waiting, runner)
+        self._grow_subtrees(growth, xp.concat([*small, waiting]), waiting[:0, :], runner)
+
+    def _workspace(self, count: int, n_histograms: int, cells: int) -> Workspace:
+        backend = self._backend
+        return Workspace(
+            features=backend.empty((count, self._n_features), "int64"),
+            class_cells=backend.zeros((count, self._settings.n_classes), "uint64"),
+            histograms=backend.zeros((n_histograms, cells), "uint64"),
+            left_weights=backend.empty((n_histograms, self._class_cells), "int64"),
         )
-        n_teams, everything = count * level.teams, (level, binned, growth, settings, work)
-        # Each lane should have several rows, since it ends with atomic additions.
-        launch = partial(backend.launch, lanes=growth.entries.shape[1] // (8 * n_teams))
-        launch(levels.summarise_level, n_teams, level, growth, settings, work)
-        launch(levels.plan_level, count, *everything)
-        launch(levels.encode_level, n_teams, *everything)
-        launch(levels.fill_level, n_teams, *everything)
-        launch(levels.search_level, count * choices, level, binned, settings, work)
-        launch(levels.choose_level, count, level, growth, settings, work)
-        launch(levels.move_level, n_teams, *everything)
-        launch(levels.finish_level, count, *everything, children)
 
+    def _grow_subtrees(
+        self, growth: Growth, roots: Array, children: Array, runner: Runner | None
+    ) -> None:
+        backend, capacity = self._backend, self._backend.tuning.histogram_cells
+        fitting = backend.batch_size(
+            n_bytes=24 * self._n_features + 16 * self._class_cells, large=True
+        )
 
-def _sizes(nodes: Array) -> Array:
-    return nodes[:, STOP] - nodes[:, START]
+        def grow_some(start: int, stop: int) -> None:
+            checkpoint()
+            teams = min(stop - start, backend.tuning.teams, fitting)
+            findings = backend.zeros((teams, 2 * self._n_features), "int64")
+            theirs = children[2 * start : 2 * stop, :] if children.shape[0] else children
+            subtrees = Subtrees(roots[start:stop, :], theirs, findings, capacity)
+            work = self._workspace(teams, teams, self._class_cells)
+            backend.launch(
+                subtree_kernel(capacity),
+                teams,
+                subtrees,
+                self._binned.features,
+                growth,
+                self._settings,
+                work,
+            )
+
+        count = roots.shape[0]
+        if runner is not None:
+            runner.run(grow_some, count, 1)
+            return
+        rows = min(self._n_rows, self._subtree_rows)
+        step = max(
+            backend.tuning.teams, backend.batch_size(cost=_CELL_COST * self._row_cost * rows)
+        )
+        for start in range(0, count, step):
+            grow_some(start, min(start + step, count))
+
+    def _split_level(self, growth: Growth, nodes: Array, children: Array) -> None:
+        choices, cells = self._settings.max_features, max(self._class_cells, 2 * SLOTS)
+        step = self._backend.batch_size(
+            n_bytes=16 * (self._n_features + 2 * choices * cells), large=True
+        )
+        for start in range(0, nodes.shape[0], step):
+            checkpoint()
+            stop = min(start + step, nodes.shape[0])
+            work = self._workspace(stop - start, (stop - start) * choices, cells)
+            some = nodes[start:stop, :], children[2 * start : 2 * stop, :]
+            split_level(self._backend, *some, self._binned.features, growth, self._settings, work)

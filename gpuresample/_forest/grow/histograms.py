@@ -1,134 +1,158 @@
-"""Kernel helpers that total a node's rows by slot, and list the used slots in order."""
+"""Kernel helpers that total a node's rows by slot, and list the used slots in order.
+
+A histogram is two of the team's counters for each slot: the rows' amount, and their sum of targets.
+With more than two classes the second is unused, and the classes' weights lie in an array apart.
+"""
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import atomic_add, atomic_add_pair, i64, trailing_zeros, u64
+from gpuresample._backend.kernel import (
+    Team,
+    atomic_add,
+    barrier,
+    clear_tally,
+    i64,
+    read_tally,
+    tally,
+    tally_pair,
+    team_max,
+    team_scan,
+    trailing_zeros,
+    u64,
+)
 
-from ..layout import SET_WORDS
-from .layout import LEFT_AMOUNTS, LEFT_SUMS, OCCUPIED, ORDER, SLOTS, SORT_KEYS, WEIGHT_MASK
+from ..layout import ROW_MASK, SET_WORDS
+from .layout import (
+    LEFT_AMOUNTS,
+    LEFT_SUMS,
+    MARKS,
+    ORDER,
+    SEARCH_CELLS,
+    WEIGHT_MASK,
+    BinnedFeatures,
+    Growth,
+)
+from .slots import Window, slot_of
 
-#: So many keys are sorted faster than a histogram is filled and read.
-FEW = 16
-COPIES = 4
+#: Features whose histograms one pass over the rows can fill.
+MAX_MEMBERS = 32
+#: In the scratch: where each of those has its stored slots, and where its histogram starts.
+SOURCES = SEARCH_CELLS
+BASES = SOURCES + MAX_MEMBERS
+FILL_CELLS = BASES + MAX_MEMBERS
 
 
-def fill_histogram(
-    first: int, stop: int, step: int, slots: Array, amounts: Array, cells: int, histogram: Array
+def fill_together(
+    team: Team,
+    start: int,
+    stop: int,
+    entries: Array,
+    n_members: int,
+    binned: BinnedFeatures,
+    growth: Growth,
 ) -> None:
-    if cells == 2:
-        for place in range(first, stop, step):
-            atomic_add_pair(histogram, 2 * i64(slots[u64(place)]), amounts, 2 * place)
-    else:
-        for place in range(first, stop, step):
-            amount = amounts[u64(2 * place)]
-            start = cells * i64(slots[u64(place)])
-            atomic_add(histogram, u64(start), u64(amount))
-            atomic_add(
-                histogram, u64(start + amounts[u64(2 * place + 1)]), u64(amount & WEIGHT_MASK)
-            )
+    """Fill several features' histograms of two cells, reading each row's stored slots at once."""
+    for place in range(start + team.lane, stop, team.width):
+        row = (entries[u64(place)] & ROW_MASK) * binned.row_stride
+        amount = growth.amounts[u64(2 * place)]
+        weighted = growth.amounts[u64(2 * place + 1)]
+        for member in range(n_members):
+            slot = i64(binned.slots[u64(row + team.scratch[u64(SOURCES + member)])])
+            tally_pair(team, team.scratch[u64(BASES + member)] + 2 * slot, amount, weighted)
 
 
-def fill_in_copies(
-    start: int, stop: int, slots: Array, n_slots: int, amounts: Array, histogram: Array
+def slot_at(entry: int, feature: int, window: Window, binned: BinnedFeatures) -> int:
+    row = entry & ROW_MASK
+    if window.is_stored:
+        return i64(binned.slots[u64(row * binned.row_stride + feature * binned.feature_stride)])
+    return slot_of(binned.ranks[u64(feature), u64(row)], window)
+
+
+def fill_one(
+    team: Team,
+    start: int,
+    stop: int,
+    entries: Array,
+    feature: int,
+    window: Window,
+    cells: int,
+    marks: bool,
+    classes: Array,
+    binned: BinnedFeatures,
+    growth: Growth,
 ) -> None:
-    """Fill few slots. Rows rotate among copies of them, so no addition waits for the last."""
-    n_turns = (stop - start) // COPIES
-    for turn in range(n_turns):
-        for copy in range(COPIES):
-            place = start + COPIES * turn + copy
-            cell = 2 * (i64(slots[u64(place)]) + copy * (SLOTS // COPIES))
-            atomic_add_pair(histogram, cell, amounts, 2 * place)
-    fill_histogram(start + COPIES * n_turns, stop, 1, slots, amounts, 2, histogram)
-    for cell in range(2 * n_slots):
-        for copy in range(1, COPIES):
-            histogram[u64(cell)] += histogram[u64(cell + 2 * copy * (SLOTS // COPIES))]
-            histogram[u64(cell + 2 * copy * (SLOTS // COPIES))] = u64(0)
+    """Fill one feature's histogram at the first counter. A lone lane can also mark the slots."""
+    for place in range(start + team.lane, stop, team.width):
+        slot = slot_at(entries[u64(place)], feature, window, binned)
+        amount = growth.amounts[u64(2 * place)]
+        second = growth.amounts[u64(2 * place + 1)]
+        if cells == 2:
+            tally_pair(team, 2 * slot, amount, second)
+        else:
+            tally(team, 2 * slot, amount)
+            atomic_add(classes, u64(cells * slot + second), u64(amount & WEIGHT_MASK))
+        if marks:
+            team.scratch[u64(MARKS + (slot >> 6))] |= 1 << (slot & 63)
 
 
-def list_filled(histogram: Array, cells: int, n_slots: int, best: Array) -> int:
-    """List the used slots from ``best[ORDER]`` on, and return their number."""
-    count = 0
-    for slot in range(n_slots):
-        best[u64(ORDER + count)] = slot
-        count += i64(histogram[u64(cells * slot)] != u64(0))
-    return count
-
-
-def list_marked(start: int, stop: int, slots: Array, best: Array) -> int:
-    """As `list_filled`, in time that grows with the rows and not with the slots."""
-    for place in range(start, stop):
-        slot = i64(slots[u64(place)])
-        best[u64(OCCUPIED + (slot >> 6))] |= 1 << (slot & 63)
+def list_marked(team: Team) -> int:
+    """List the marked slots in ORDER, in time that grows with their number, and return that."""
     count = 0
     for word in range(SET_WORDS):
-        marks = best[OCCUPIED + word]
-        best[OCCUPIED + word] = 0
+        marks = team.scratch[MARKS + word]
+        team.scratch[MARKS + word] = 0
         while marks != 0:
-            best[u64(ORDER + count)] = 64 * word + trailing_zeros(marks)
+            team.scratch[u64(ORDER + count)] = 64 * word + trailing_zeros(marks)
             marks = i64(u64(marks) & (u64(marks) - u64(1)))
             count += 1
     return count
 
 
-def accumulate(histogram: Array, count: int, best: Array) -> None:
-    """Empty the listed slots, of two cells each, into running totals."""
-    amount = u64(0)
-    total = u64(0)
-    for place in range(count):
-        start = u64(2 * best[u64(ORDER + place)])
-        amount += histogram[start]
-        total += histogram[start + u64(1)]
-        histogram[start] = u64(0)
-        histogram[start + u64(1)] = u64(0)
-        best[u64(LEFT_AMOUNTS + place)] = i64(amount)
-        best[u64(LEFT_SUMS + place)] = i64(total)
+def accumulate(team: Team, base: int, count: int, is_listed: bool, empties: bool) -> int:
+    """List a histogram's used slots with their running totals, and return their number.
 
-
-def accumulate_all(histogram: Array, n_slots: int, best: Array) -> int:
-    """`list_filled` and `accumulate` in one pass."""
-    amount = u64(0)
-    total = u64(0)
-    count = 0
-    for slot in range(n_slots):
-        own = histogram[u64(2 * slot)]
-        amount += own
-        total += histogram[u64(2 * slot + 1)]
-        best[u64(ORDER + count)] = slot
-        best[u64(LEFT_AMOUNTS + count)] = i64(amount)
-        best[u64(LEFT_SUMS + count)] = i64(total)
-        count += i64(own != u64(0))
-    for cell in range(2 * n_slots):
-        histogram[u64(cell)] = u64(0)
-    return count
-
-
-def sort_keys(count: int, best: Array) -> None:
-    """Put distinct keys in ``best[ORDER:]`` by counting smaller ones, which takes no branch."""
-    for place in range(count):
-        key = best[u64(SORT_KEYS + place)]
-        n_smaller = 0
-        for other in range(count):
-            n_smaller += i64(best[u64(SORT_KEYS + other)] < key)
-        best[u64(ORDER + n_smaller)] = key
-
-
-def accumulate_few(start: int, stop: int, slots: Array, amounts: Array, best: Array) -> int:
-    """List and `accumulate` a `FEW` rows with no histogram; return the number of slots."""
-    for row in range(stop - start):
-        best[u64(SORT_KEYS + row)] = i64(slots[u64(start + row)]) * FEW + row
-    sort_keys(stop - start, best)
+    It reads the first ``count`` slots, or those that ORDER lists already. Each lane takes a run.
+    """
+    scratch = team.scratch
+    run = i64(u64(count + team.width - 1) // u64(team.width))
+    first = min(team.lane * run, count)
+    stop = min(first + run, count)
     amount = 0
     total = 0
-    last = -1
-    previous = -1
-    for row in range(stop - start):
-        key = best[u64(ORDER + row)]
-        slot = i64(u64(key) // u64(FEW))
-        place = 2 * (start + (key & (FEW - 1)))
-        amount += amounts[u64(place)]
-        total += amounts[u64(place + 1)]
-        last += i64(slot != previous)
-        previous = slot
-        best[u64(ORDER + last)] = slot
-        best[u64(LEFT_AMOUNTS + last)] = amount
-        best[u64(LEFT_SUMS + last)] = total
-    return last + 1
+    used = 0
+    barrier()
+    if team.width > 1:
+        for place in range(first, stop):
+            cell = base + 2 * (scratch[ORDER + place] if is_listed else place)
+            amount += read_tally(team, cell)
+            total += read_tally(team, cell + 1)
+            used += i64(read_tally(team, cell) != 0)
+        amount = team_scan(team, amount)
+        total = team_scan(team, total)
+        used = team_scan(team, used)
+    for place in range(first, stop):
+        slot = scratch[u64(ORDER + place)] if is_listed else place
+        own = read_tally(team, base + 2 * slot)
+        amount += own
+        total += read_tally(team, base + 2 * slot + 1)
+        if empties:
+            clear_tally(team, base + 2 * slot)
+            clear_tally(team, base + 2 * slot + 1)
+        if team.width == 1 or own != 0:  # a lone lane may write ahead, which spares it a branch
+            scratch[u64(ORDER + used)] = slot
+            scratch[u64(LEFT_AMOUNTS + used)] = amount
+            scratch[u64(LEFT_SUMS + used)] = total
+        used += i64(own != 0)
+    barrier()
+    return team_max(team, used)
+
+
+def accumulate_classes(team: Team, count: int, cells: int, classes: Array, left: Array) -> None:
+    """Empty the classes' weights in the listed slots into running totals."""
+    for cell in range(1 + team.lane, cells, team.width):
+        total = 0
+        for place in range(count):
+            at = u64(cells * team.scratch[u64(ORDER + place)] + cell)
+            total += i64(classes[at])
+            classes[at] = u64(0)
+            left[u64(cells * place + cell)] = total
+    barrier()

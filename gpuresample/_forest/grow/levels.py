@@ -1,137 +1,152 @@
-"""The route of large nodes: each step of the subtree route, for a whole level of many trees.
+"""The route of large nodes on a GPU: each step of the subtree route, for a level of many trees.
 
-Several teams share a node's rows, and each of its features has a histogram of its own.
+A node gets a team for each tile of its rows. Teams fill histograms in their own counters, and add
+those to the node's.
 """
 
+from functools import partial
 from typing import NamedTuple
 
-from gpuresample._backend import Array
+import numpy as np
+
+from gpuresample._backend import Array, Backend, ceil_div
 from gpuresample._backend.kernel import (
+    WARP,
     Team,
     atomic_add,
     atomic_max,
+    barrier,
+    clear_tally,
     i64,
+    read_tally,
     solo_kernel,
+    tally,
+    tally_pair,
     team_kernel,
+    team_scan,
+    team_sum,
     u64,
 )
 
-from .histograms import fill_histogram, list_filled
+from ..layout import ROW_MASK
+from .histograms import slot_at
 from .layout import (
-    CELLS,
-    CHOICE,
     CONSTANT,
-    CUT,
-    DEPTH,
-    IS_SET,
-    KEY,
-    LEFT_MOVED,
+    GAIN,
     MAX_RANK,
-    MISSING_RIGHT,
-    NODE_COLUMNS,
-    OCCUPIED,
-    RIGHT_MOVED,
     ROUND,
+    SEARCH_CELLS,
     SLOTS,
+    SPLIT_COLUMNS,
     START,
     STOP,
-    TREE,
+    WEIGHT_MASK,
     BinnedFeatures,
     Growth,
+    Node,
     Settings,
     Workspace,
 )
-from .node import feature_list, plan_node, record_leaf, shuffle_features, summarise, write_amounts
-from .partition import goes_left, impurity_decrease, move_rows, note_ends, record_split
-from .slots import (
-    EXACT,
-    choose_window,
-    compute_slots,
-    needs_window,
-    rank_range,
-    slot_of,
-    stretch_for,
+from .node import (
+    Extent,
+    Totals,
+    flag_classes,
+    is_leaf,
+    least_weight,
+    load_node,
+    measure,
+    number_classes,
+    shuffle_features,
+    store_node,
+    write_amounts,
 )
-from .splitting import best_split, settle
+from .partition import child_of, count_sides, impurity_decrease, move_rows, record_split
+from .slots import SPARSE_ROWS, Window, is_crowded, value_range, window_over
+from .splitting import list_slots, try_cuts
+
+# Columns of `Level.sums`. A minimum is kept as the maximum of its complement.
+_WEIGHT, _ROWS, _LOW, _HIGH, _CELLS, _AMOUNT, _SUM, _SQUARES, _MOVED, _BELOW, _ABOVE = range(11)
+_COUNTERS = 4096
 
 
 class Level(NamedTuple):
     """Nodes that are split together."""
 
     nodes: Array
-    #: How many teams share each node's rows.
-    teams: int
-    #: (nodes, features tried, 2): the complement of a node's lowest rank, and its highest.
+    #: Each team's node, each node's first team, and the rows of a team.
+    owners: Array
+    first_teams: Array
+    tile: int
+    #: uint64, as is the next, since many teams add to them.
+    sums: Array
+    #: (nodes, features tried, 4): the range of the rows' stored slots, and of their ranks.
     ranges: Array
-    #: (nodes, features tried)
-    gains: Array
-    #: Each node's fall in impurity by its best split; negative if it has none.
+    #: (nodes, features tried, SPLIT_COLUMNS); the first comes to hold the node's best split.
+    bests: Array
     decreases: Array
 
 
-def _own_rows(item: int, team: Team, level: Level) -> tuple[int, int, int]:
-    """Return a team's node, this lane's first row, and the end of the team's part of the rows."""
-    number = item // level.teams
-    part = item - number * level.teams
-    start = level.nodes[number, START]
-    n_rows = level.nodes[number, STOP] - start
-    first = start + n_rows * part // level.teams
-    return number, first + team.lane, start + n_rows * (part + 1) // level.teams
+def _own_rows(item: int, level: Level) -> tuple[int, int, int]:
+    """Return a team's node, and its part of that node's rows."""
+    number = level.owners[item]
+    start = level.nodes[number, START] + (item - level.first_teams[number]) * level.tile
+    return number, start, min(start + level.tile, level.nodes[number, STOP])
 
 
-def _feature(
-    node: Array, state: Array, binned: BinnedFeatures, settings: Settings, choice: int
-) -> int:
-    """Return the node's feature in this round, or -1 if it is a leaf or they have run out."""
-    place = node[ROUND] * settings.max_features + choice
-    if state[CELLS] == 0 or place >= binned.ranks.shape[0]:
+def _extent(sums: Array) -> Extent:
+    return Extent(
+        i64(sums[_WEIGHT]), i64(sums[_ROWS]), ROW_MASK - i64(sums[_LOW]), i64(sums[_HIGH])
+    )
+
+
+def _feature(number: int, choice: int, level: Level, settings: Settings, work: Workspace) -> int:
+    """Return a node's feature in this round, or -1 if it is a leaf or they have run out."""
+    place = level.nodes[number, ROUND] * settings.max_features + choice
+    if level.sums[number, _CELLS] == u64(0) or place >= work.features.shape[1]:
         return -1
-    return state[feature_list(settings) + place]
+    return work.features[number, place]
 
 
-def _window(n_levels: int, ends: Array) -> tuple[int, int]:
-    """Return the lowest rank and the stretch, given the ends of the node's own range."""
-    whole = stretch_for(1, n_levels)
-    low = MAX_RANK + 1 - i64(ends[0])
-    high = i64(ends[1])
-    if needs_window(n_levels):
-        _, last = choose_window(
-            slot_of(min(low, high), 1, whole), slot_of(high, 1, whole), n_levels
-        )
-        if last >= 0:
-            return low, stretch_for(low, high)
-    return 1, whole
+def _window(node: Node, n_levels: int, ends: Array) -> Window:
+    is_own = n_levels >= SLOTS and node.stop - node.start <= SPARSE_ROWS
+    is_own |= is_crowded(MAX_RANK + 1 - i64(ends[0]), i64(ends[1]), n_levels)
+    low = MAX_RANK + 1 - i64(ends[2]) if is_own else 1
+    return window_over(low, i64(ends[3]) if is_own else max(n_levels, -n_levels), not is_own)
 
 
 @team_kernel()
-def summarise_level(
+def measure_level(
     item: int, team: Team, level: Level, growth: Growth, settings: Settings, work: Workspace
 ) -> None:
-    """Find each node's weight and the range of its targets."""
-    number, first, stop = _own_rows(item, team, level)
-    if first < stop:
-        summarise(first, stop, team.width, level.nodes[number], growth, settings, work.sums[number])
+    """Find each node's weight, the range of its targets, and its classes."""
+    number, start, stop = _own_rows(item, level)
+    node = load_node(level.nodes[number], 0)
+    extent = measure(team, start, stop, node, growth, settings)
+    if team.lane == 0:
+        atomic_add(level.sums[number], _WEIGHT, u64(extent.weight))
+        atomic_add(level.sums[number], _ROWS, u64(extent.n_rows))
+        atomic_max(level.sums[number], _LOW, u64(ROW_MASK - extent.low))
+        atomic_max(level.sums[number], _HIGH, u64(extent.high))
+    if settings.n_classes > 2 or settings.is_entropy:
+        flag_classes(team, start, stop, node, growth, work.class_cells[number])
 
 
-@solo_kernel()
-def plan_level(
-    item: int,
-    team: Team,
-    level: Level,
-    binned: BinnedFeatures,
-    growth: Growth,
-    settings: Settings,
-    work: Workspace,
-) -> None:
+@team_kernel(max_width=WARP)
+def plan_level(item: int, team: Team, level: Level, settings: Settings, work: Workspace) -> None:
     """Decide whether each node is a leaf, and draw its features."""
-    node = level.nodes[item]
-    state = work.states[item]
-    n_features = i64(binned.ranks.shape[0])
-    plan_node(node, growth, settings, work.sums[item], state)
-    for feature in range(n_features):
-        state[feature_list(settings) + feature] = feature
-    drawn = min((node[ROUND] + 1) * settings.max_features, n_features)
-    shuffle_features(node[KEY], 0, drawn, n_features, state, feature_list(settings))
+    node = load_node(level.nodes[item], 0)
+    extent = _extent(level.sums[item])
+    features = work.features[item]
+    cells = 2
+    if settings.n_classes > 2 or settings.is_entropy:
+        cells = number_classes(team, extent, settings, work.class_cells[item])
+    for feature in range(team.lane, features.shape[0], team.width):
+        features[feature] = feature
+    barrier()
+    drawn = min((level.nodes[item, ROUND] + 1) * settings.max_features, i64(features.shape[0]))
+    shuffle_features(team, node.key, 0, drawn, features)
+    if team.lane == 0 and not is_leaf(node, extent, settings):
+        level.sums[item, _CELLS] = u64(cells)
 
 
 @team_kernel()
@@ -145,21 +160,55 @@ def encode_level(
     work: Workspace,
 ) -> None:
     """Write what each row adds to a histogram, and find the rows' range in each feature."""
-    number, first, stop = _own_rows(item, team, level)
-    node = level.nodes[number]
-    state = work.states[number]
-    if state[CELLS] > 0 and first < stop:
-        write_amounts(first, stop, team.width, node, growth, settings, work.sums[number], state)
-        rows = growth.entries[node[DEPTH] & 1]
-        for choice in range(settings.max_features):
-            feature = _feature(node, state, binned, settings, choice)
-            if feature >= 0 and needs_window(binned.n_levels[feature]):
-                low, high = rank_range(first, stop, team.width, rows, binned.ranks[feature])
-                atomic_max(level.ranges[number][choice], 0, u64(MAX_RANK + 1 - low))
-                atomic_max(level.ranges[number][choice], 1, u64(high))
+    number, start, stop = _own_rows(item, level)
+    sums = level.sums[number]
+    if sums[_CELLS] == u64(0):
+        return
+    node = load_node(level.nodes[number], 0)
+    extent = _extent(sums)
+    totals = write_amounts(
+        team,
+        start,
+        stop,
+        node,
+        extent,
+        i64(sums[_CELLS]),
+        work.class_cells[number],
+        binned.has_categories,
+        growth,
+        settings,
+    )
+    if team.lane == 0:
+        atomic_add(sums, _AMOUNT, u64(totals.amount))
+        atomic_add(sums, _SUM, u64(totals.sum))
+        atomic_add(sums, _SQUARES, u64(totals.squares))
+    entries = growth.entries[node.depth & 1]
+    for choice in range(settings.max_features):
+        feature = _feature(number, choice, level, settings, work)
+        if feature >= 0 and binned.n_levels[feature] >= SLOTS:
+            first, last = value_range(
+                team,
+                start,
+                stop,
+                entries,
+                binned.slots,
+                feature * binned.feature_stride,
+                binned.row_stride,
+            )
+            low = MAX_RANK + 1
+            high = 0
+            # The node is crowded only if each of its tiles is, so other tiles read no ranks.
+            if stop - start <= SPARSE_ROWS or is_crowded(first, last, binned.n_levels[feature]):
+                low, high = value_range(team, start, stop, entries, binned.ranks[feature], 0, 1)
+            if team.lane == 0:
+                ends = level.ranges[number][choice]
+                atomic_max(ends, 0, u64(MAX_RANK + 1 - first))
+                atomic_max(ends, 1, u64(last))
+                atomic_max(ends, 2, u64(MAX_RANK + 1 - low))
+                atomic_max(ends, 3, u64(high))
 
 
-@team_kernel()
+@team_kernel(n_tallies=_COUNTERS)
 def fill_level(
     item: int,
     team: Team,
@@ -169,67 +218,42 @@ def fill_level(
     settings: Settings,
     work: Workspace,
 ) -> None:
-    """Add the rows to each feature's histogram."""
-    number, first, stop = _own_rows(item, team, level)
-    node = level.nodes[number]
-    rows = growth.entries[node[DEPTH] & 1]
-    cells = work.states[number, CELLS]
+    """Add a tile's rows to each feature's histogram, which has all of a slot's cells together.
+
+    The team's own counters take as many classes as they hold, and the node's histogram the rest.
+    """
+    number, start, stop = _own_rows(item, level)
+    node = load_node(level.nodes[number], 0)
+    cells = i64(level.sums[number, _CELLS])
+    own_cells = min(cells, _COUNTERS // SLOTS)
     for choice in range(settings.max_features):
-        feature = _feature(node, work.states[number], binned, settings, choice)
-        if feature >= 0:
-            low, stretch = _window(binned.n_levels[feature], level.ranges[number][choice])
-            own = growth.slots[choice]
-            compute_slots(first, stop, team.width, rows, binned.ranks[feature], low, stretch, own)
-            histogram = work.histograms[number][choice]
-            fill_histogram(first, stop, team.width, own, growth.amounts, cells, histogram)
+        feature = _feature(number, choice, level, settings, work)
+        if feature < 0:
+            break
+        window = _window(node, binned.n_levels[feature], level.ranges[number][choice])
+        histogram = work.histograms[number * settings.max_features + choice]
+        for place in range(start + team.lane, stop, team.width):
+            slot = slot_at(growth.entries[node.depth & 1, u64(place)], feature, window, binned)
+            amount = growth.amounts[u64(2 * place)]
+            second = growth.amounts[u64(2 * place + 1)]
+            tally(team, own_cells * slot, amount)
+            if cells == 2:
+                tally(team, 2 * slot + 1, second)
+            elif second < own_cells:
+                tally(team, own_cells * slot + second, amount & WEIGHT_MASK)
+            else:
+                atomic_add(histogram, cells * slot + second, u64(amount & WEIGHT_MASK))
+        barrier()
+        for cell in range(team.lane, own_cells * window.n_slots, team.width):
+            if read_tally(team, cell) != 0:
+                at = cell + (cells - own_cells) * (cell // (_COUNTERS // SLOTS))
+                atomic_add(histogram, at, u64(read_tally(team, cell)))
+                clear_tally(team, cell)
+        barrier()
 
 
-@solo_kernel()
+@team_kernel(SEARCH_CELLS, np.int64, n_tallies=2 * SLOTS, max_width=WARP)
 def search_level(
-    item: int, team: Team, level: Level, binned: BinnedFeatures, settings: Settings, work: Workspace
-) -> None:
-    """Find the best cut of one node's histogram of one feature."""
-    number = item // settings.max_features
-    choice = item - number * settings.max_features
-    node = level.nodes[number]
-    feature = _feature(node, work.states[number], binned, settings, choice)
-    level.gains[number, choice] = CONSTANT
-    if feature >= 0:
-        best = work.bests[number][choice]
-        histogram = work.histograms[number][choice]
-        sums = work.sums[number]
-        cells = work.states[number, CELLS]
-        count = list_filled(histogram, cells, SLOTS, best)
-        is_set = binned.n_levels[feature] < 0
-        level.gains[number, choice] = best_split(
-            histogram, cells, count, is_set, False, node[KEY], sums, settings, CONSTANT, best
-        )
-        _, stretch = _window(binned.n_levels[feature], level.ranges[number][choice])
-        settle(feature, choice, stretch == EXACT, best)
-
-
-@solo_kernel()
-def choose_level(
-    item: int, team: Team, level: Level, growth: Growth, settings: Settings, work: Workspace
-) -> None:
-    """Copy each node's best split to the place of its first feature."""
-    top = 0
-    for choice in range(1, settings.max_features):
-        if level.gains[item, choice] > level.gains[item, top]:
-            top = choice
-    best = work.bests[item][0]
-    for column in range(OCCUPIED):
-        best[column] = work.bests[item, top, column]
-    gain = level.gains[item, top]
-    if gain >= 0:
-        cells = work.states[item, CELLS]
-        tree = level.nodes[item, TREE]
-        gain = impurity_decrease(gain, best, cells, work.sums[item], tree, growth, settings)
-    level.decreases[item] = gain
-
-
-@team_kernel()
-def move_level(
     item: int,
     team: Team,
     level: Level,
@@ -238,22 +262,87 @@ def move_level(
     settings: Settings,
     work: Workspace,
 ) -> None:
-    """Send the rows to their children. Each lane first reserves places for its own."""
-    number, first, stop = _own_rows(item, team, level)
-    if level.decreases[number] >= settings.min_decrease and first < stop:
-        node = level.nodes[number]
-        best = work.bests[number][0]
-        sums = work.sums[number]
-        n_left = 0
-        n_rows = 0
-        for place in range(first, stop, team.width):
-            slot = i64(growth.slots[best[CHOICE], u64(place)])
-            n_left += goes_left(slot, best[IS_SET] > 0, best[CUT], best[MISSING_RIGHT], best)
-            n_rows += 1
-        left = node[START] + i64(atomic_add(sums, LEFT_MOVED, u64(n_left)))
-        right = node[STOP] - 1 - i64(atomic_add(sums, RIGHT_MOVED, u64(n_rows - n_left)))
-        move_rows(first, stop, team.width, node, growth, left, right, best)
-        note_ends(first, stop, team.width, node, growth, binned, best, sums)
+    """Find the best cut of one node's histogram of one feature."""
+    number = item // settings.max_features
+    choice = item - number * settings.max_features
+    feature = _feature(number, choice, level, settings, work)
+    if team.lane == 0:
+        team.scratch[GAIN] = CONSTANT
+    if feature >= 0:
+        node = load_node(level.nodes[number], 0)
+        sums = level.sums[number]
+        extent = _extent(sums)
+        least = least_weight(node, extent, growth, settings)
+        totals = Totals(
+            i64(sums[_CELLS]), i64(sums[_AMOUNT]), i64(sums[_SUM]), i64(sums[_SQUARES]), least
+        )
+        is_categorical = binned.n_levels[feature] < 0
+        window = _window(node, binned.n_levels[feature], level.ranges[number][choice])
+        histogram = work.histograms[item]
+        left = work.left_weights[item]
+        for slot in range(team.lane, window.n_slots, team.width):
+            cell = totals.cells * slot
+            tally_pair(team, 2 * slot, i64(histogram[cell]), i64(histogram[cell + 1]))
+        count, of_class = list_slots(
+            team, 0, window.n_slots, False, is_categorical, node.key, totals, histogram, left
+        )
+        if count > 1:
+            try_cuts(
+                team,
+                choice,
+                feature,
+                is_categorical,
+                window,
+                count,
+                of_class,
+                totals,
+                left,
+                settings,
+            )
+    barrier()
+    for column in range(team.lane, SPLIT_COLUMNS, team.width):
+        level.bests[number, choice, column] = team.scratch[column]
+
+
+@solo_kernel()
+def choose_level(item: int, team: Team, level: Level, growth: Growth, settings: Settings) -> None:
+    """Copy each node's best split to the place of its first feature."""
+    bests = level.bests[item]
+    top = 0
+    for choice in range(1, settings.max_features):
+        if bests[choice, GAIN] > bests[top, GAIN]:
+            top = choice
+    for column in range(SPLIT_COLUMNS):
+        bests[0, column] = bests[top, column]
+    node = load_node(level.nodes[item], 0)
+    extent = _extent(level.sums[item])
+    cells = i64(level.sums[item, _CELLS])
+    level.decreases[item] = impurity_decrease(bests[0], cells, node, extent, growth, settings)
+
+
+@team_kernel()
+def move_level(
+    item: int, team: Team, level: Level, binned: BinnedFeatures, growth: Growth, settings: Settings
+) -> None:
+    """Send a tile's rows to their children, into places that the team first reserves."""
+    number, start, stop = _own_rows(item, level)
+    if level.decreases[number] < settings.min_decrease:
+        return
+    node = load_node(level.nodes[number], 0)
+    best = level.bests[number][0]
+    sums = level.sums[number]
+    n_left, n_right = count_sides(team, start, stop, node, best, binned, growth)
+    before = team_scan(team, n_left << 32 | n_right)
+    reserved = 0
+    if team.lane == team.width - 1:
+        reserved = i64(atomic_add(sums, _MOVED, u64(before + (n_left << 32 | n_right))))
+    before += team_sum(team, reserved)
+    left = node.start + (before >> 32)
+    right = node.stop - 1 - (before & WEIGHT_MASK)
+    _, below, above = move_rows(team, start, stop, left, right, node, best, binned, growth)
+    if team.lane == 0:
+        atomic_max(sums, _BELOW, u64(below))
+        atomic_max(sums, _ABOVE, ~u64(above))
 
 
 @solo_kernel()
@@ -264,20 +353,72 @@ def finish_level(
     binned: BinnedFeatures,
     growth: Growth,
     settings: Settings,
-    work: Workspace,
     children: Array,
 ) -> None:
-    """Record each node. One whose features were all constant comes back for another round."""
-    node = level.nodes[item]
+    """Record each split. A node with none comes back: for more features, or as a leaf."""
+    node = load_node(level.nodes[item], 0)
+    sums = level.sums[item]
+    best = level.bests[item][0]
     decrease = level.decreases[item]
-    left = children[2 * item]
-    has_features_left = (node[ROUND] + 1) * settings.max_features < binned.ranks.shape[0]
     if decrease >= settings.min_decrease:
-        best = work.bests[item][0]
-        record_split(node, decrease, work.sums[item], best, growth, left, children[2 * item + 1])
-    elif decrease == CONSTANT and work.states[item, CELLS] > 0 and has_features_left:
-        for column in range(NODE_COLUMNS):
-            left[column] = node[column]
-        left[ROUND] += 1
+        middle = node.start + (i64(sums[_MOVED]) >> 32)
+        record_split(
+            node,
+            middle,
+            i64(sums[_BELOW]),
+            i64(~sums[_ABOVE]),
+            decrease,
+            best,
+            binned,
+            growth,
+            settings,
+        )
+        for side in range(2):
+            child = child_of(node, middle, side)
+            store_node(children[2 * item + side], 0, child)
     else:
-        record_leaf(node, work.sums[item], growth)
+        rounds = level.nodes[item, ROUND] + 1
+        goes_on = (
+            best[GAIN] == CONSTANT
+            and sums[_CELLS] > u64(0)
+            and rounds * settings.max_features < binned.ranks.shape[0]
+        )
+        store_node(children[2 * item], 0, node)
+        children[2 * item, ROUND] = rounds if goes_on else -1
+
+
+def split_level(
+    backend: Backend,
+    nodes: Array,
+    children: Array,
+    binned: BinnedFeatures,
+    growth: Growth,
+    settings: Settings,
+    work: Workspace,
+) -> None:
+    """Split these nodes, and put what must be grown further in two rows of ``children`` for each."""
+    xp, count, choices = backend.xp, nodes.shape[0], settings.max_features
+    tile = backend.tuning.level_rows
+    n_tiles = ceil_div(nodes[:, STOP] - nodes[:, START], tile)
+    first_teams = xp.cumulative_sum(n_tiles, include_initial=True)
+    n_teams = int(first_teams[-1])
+    level = Level(
+        nodes=nodes,
+        owners=xp.searchsorted(first_teams, backend.arange(0, n_teams), side="right") - 1,
+        first_teams=first_teams,
+        tile=tile,
+        sums=backend.zeros((count, _ABOVE + 1), "uint64"),
+        ranges=backend.zeros((count, choices, 4), "uint64"),
+        bests=backend.empty((count, choices, SPLIT_COLUMNS), "int64"),
+        decreases=backend.empty(count),
+    )
+    # Each lane should have several rows, since each step ends by combining the lanes.
+    launch = partial(backend.launch, lanes=tile // 8)
+    launch(measure_level, n_teams, level, growth, settings, work)
+    launch(plan_level, count, level, settings, work)
+    launch(encode_level, n_teams, level, binned, growth, settings, work)
+    launch(fill_level, n_teams, level, binned, growth, settings, work)
+    launch(search_level, count * choices, level, binned, growth, settings, work)
+    launch(choose_level, count, level, growth, settings)
+    launch(move_level, n_teams, level, binned, growth, settings)
+    launch(finish_level, count, level, binned, growth, settings, children)

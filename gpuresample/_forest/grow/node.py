@@ -1,42 +1,25 @@
 """Kernel helpers that prepare a node for the search for its split.
 
 Sums are integers, so that neither the order of rows nor that of atomics can change a tree. Helpers
-over rows take ``range(first, stop, step)``, so that one lane or many teams can share a node.
+over rows take ``start .. stop - 1``, which is all of a node or one team's part of it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import atomic_add, atomic_max, f64, i64, u64
+from gpuresample._backend.kernel import Team, atomic_max, barrier, f64, i64, team_max, team_sum, u64
 
-from ..layout import LEAF, LINK, ROW_BITS, ROW_MASK, VALUE
+from ..layout import ROW_BITS, ROW_MASK
 from .layout import (
-    CELLS,
-    CLASS_CELLS,
     COUNT_SHIFT,
-    DEPTH,
-    HIGH_CODE,
-    LEAF_HIGH,
-    LEAF_LOW,
-    LEAF_SIDE,
-    LEAF_START,
-    LEAF_STOP,
-    LEAF_WEIGHT,
-    LOW_CODE,
-    MIN_WEIGHT,
-    MIXED_LEAF,
-    PLACE,
+    LEAF_CODE,
+    LEAF_PLACE,
     ROWS_SHIFT,
     SCALE_BITS,
-    SQUARES,
     SQUARES_SHIFT,
-    START,
-    STOP,
-    TOTAL_WEIGHT,
-    TOTALS,
-    TREE,
-    WEIGHT_SHIFT,
+    TREE_WEIGHT,
     Growth,
+    Node,
     Settings,
 )
 
@@ -47,130 +30,163 @@ _CHOICE_BITS = 41
 _GAMMA, _MIXER_1, _MIXER_2 = map(u64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
 
+class Extent(NamedTuple):
+    """Some rows' weight, their number, and the lowest and highest code of their targets."""
+
+    weight: int
+    n_rows: int
+    low: int
+    high: int
+
+
+class Totals(NamedTuple):
+    """What a node's search compares each side with, in the node's own fixed point."""
+
+    #: 2 if a slot has its amount and its sum of targets. Else it has a cell for each class too.
+    cells: int
+    amount: int
+    sum: int
+    #: Only if there are categorical features.
+    squares: int
+    min_weight: int
+
+
+def load_node(array: Array, at: int) -> Node:
+    return Node(
+        array[at], array[at + 1], array[at + 2], array[at + 3], array[at + 4], array[at + 5]
+    )
+
+
+def store_node(array: Array, at: int, node: Node) -> None:
+    array[at] = node.start
+    array[at + 1] = node.stop
+    array[at + 2] = node.place
+    array[at + 3] = node.depth
+    array[at + 4] = node.key
+    array[at + 5] = node.tree
+
+
 def code_of(entry: Any) -> Any:
     return (entry >> ROW_BITS) & ROW_MASK
 
 
-def weight_of(entry: Any, is_weighted: int, weights: Array) -> Any:
-    """Return a row's count, times its weight in fixed point if there are weights."""
-    if is_weighted:
-        return weights[u64(entry & ROW_MASK)]
+def weight_of(entry: Any, tree: int, growth: Growth, settings: Settings) -> Any:
+    if settings.is_weighted:
+        return growth.weights[u64(tree), u64(entry & ROW_MASK)]
     return entry >> COUNT_SHIFT
 
 
-def class_flags(settings: Settings) -> int:
-    """Return where the flags start in a node's sums."""
-    return TOTALS + 2 + settings.n_classes
+def rows_in(entry: Any, settings: Settings) -> Any:
+    return entry >> COUNT_SHIFT if settings.is_weighted else 1
 
 
-def feature_list(settings: Settings) -> int:
-    """Return where the features start in a node's state."""
-    return CLASS_CELLS + settings.n_classes
-
-
-def code_range(sums: Array) -> tuple[int, int]:
-    return ROW_MASK - i64(sums[LOW_CODE]), i64(sums[HIGH_CODE])
-
-
-def summarise(
-    first: int, stop: int, step: int, node: Array, growth: Growth, settings: Settings, sums: Array
-) -> None:
-    """Add up the rows' weight, and note the range of their targets and which classes occur."""
-    entries = growth.entries[node[DEPTH] & 1]
-    weights = growth.weights[node[TREE] * settings.is_weighted]
-    total = 0
+def measure(
+    team: Team, start: int, stop: int, node: Node, growth: Growth, settings: Settings
+) -> Extent:
+    entries = growth.entries[node.depth & 1]
+    weight = 0
+    n_rows = 0
     low = ROW_MASK
     high = 0
-    for place in range(first, stop, step):
+    for place in range(start + team.lane, stop, team.width):
         entry = entries[u64(place)]
-        total += weight_of(entry, settings.is_weighted, weights)
+        weight += weight_of(entry, node.tree, growth, settings)
+        n_rows += rows_in(entry, settings)
         low = min(low, code_of(entry))
         high = max(high, code_of(entry))
-    atomic_add(sums, TOTAL_WEIGHT, u64(total))
-    atomic_max(sums, LOW_CODE, u64(ROW_MASK - low))
-    atomic_max(sums, HIGH_CODE, u64(high))
-    if settings.n_classes > 2:
-        flags = class_flags(settings)
-        for place in range(first, stop, step):
-            atomic_max(sums, u64(flags + code_of(entries[u64(place)])), u64(1))
+    n_rows = team_sum(team, n_rows) if settings.is_weighted else stop - start
+    return Extent(team_sum(team, weight), n_rows, -team_max(team, -low), team_max(team, high))
 
 
-def plan_node(node: Array, growth: Growth, settings: Settings, sums: Array, state: Array) -> None:
-    """Choose the node's histogram cells per slot, 0 for a leaf, and the scale of its weights.
+def is_leaf(node: Node, extent: Extent, settings: Settings) -> bool:
+    return (
+        (extent.low == extent.high)
+        | (extent.n_rows < settings.min_split)
+        | (node.depth >= settings.max_depth)
+    )
 
-    A slot has its amount, and then either its sum of targets or its weight of each class that
-    occurs. Gini impurity is twice a variance for two classes, which so take the shorter form.
-    """
-    low, high = code_range(sums)
-    cells = 1
-    if settings.n_classes > 0:
-        flags = class_flags(settings)
-        for code in range(low, high + 1):
-            state[CLASS_CELLS + code] = cells
-            cells += i64(sums[flags + code]) if settings.n_classes > 2 else 1
-            sums[flags + code] = u64(0)
-    if cells <= 3 and not settings.is_entropy:
-        cells = 2
-    n_rows = node[STOP] - node[START]
-    if low == high or n_rows < settings.min_split or node[DEPTH] >= settings.max_depth:
-        cells = 0
-    state[CELLS] = cells
+
+def weight_shift(extent: Extent) -> int:
+    """Return the bits that the node's weights lose, so that they sum to 2^30 at most."""
     shift = 0
-    while i64(sums[TOTAL_WEIGHT]) >> shift > 1 << SCALE_BITS:
+    while extent.weight >> shift > 1 << SCALE_BITS:
         shift += 1
-    state[WEIGHT_SHIFT] = shift
-    if settings.min_share > 0:
-        least = settings.min_share * f64(growth.tree_weights[node[TREE]] >> shift)
-        sums[MIN_WEIGHT] = u64(i64(least * (1 - 1e-12)) + 1)  # rounded up
+    return shift
 
 
-def target_span(sums: Array, targets: Array) -> float:
-    low, high = code_range(sums)
-    return max(targets[high] - targets[low], 1e-290)
+def least_weight(node: Node, extent: Extent, growth: Growth, settings: Settings) -> int:
+    """Return the weight that a child needs, rounded up, in the node's fixed point."""
+    if settings.min_share == 0:
+        return 0
+    of_tree = i64(growth.trees[node.tree, TREE_WEIGHT]) >> weight_shift(extent)
+    return i64(settings.min_share * f64(of_tree) * (1 - 1e-12)) + 1
+
+
+def target_span(low: int, high: int, growth: Growth) -> float:
+    return max(growth.targets[u64(high)] - growth.targets[u64(low)], 1e-290)
+
+
+def flag_classes(
+    team: Team, start: int, stop: int, node: Node, growth: Growth, cells: Array
+) -> None:
+    for place in range(start + team.lane, stop, team.width):
+        atomic_max(cells, u64(code_of(growth.entries[node.depth & 1, u64(place)])), u64(1))
+
+
+def number_classes(team: Team, extent: Extent, settings: Settings, class_cells: Array) -> int:
+    """Give each flagged class its cell, and return `Totals.cells`.
+
+    The Gini impurity of two classes is twice a variance, so they take the shorter form.
+    """
+    cells = 1
+    if team.lane == 0:
+        for code in range(extent.low, extent.high + 1):
+            is_present = i64(class_cells[u64(code)])
+            class_cells[u64(code)] = u64(cells * is_present)
+            cells += is_present
+    cells = team_max(team, cells)
+    return cells if cells > 3 or settings.is_entropy else 2
 
 
 def write_amounts(
-    first: int,
+    team: Team,
+    start: int,
     stop: int,
-    step: int,
-    node: Array,
+    node: Node,
+    extent: Extent,
+    cells: int,
+    class_cells: Array,
+    has_categories: int,
     growth: Growth,
     settings: Settings,
-    sums: Array,
-    state: Array,
-) -> None:
-    """Write what each row adds to a histogram, in the node's own fixed point, and total it."""
-    entries = growth.entries[node[DEPTH] & 1]
-    weights = growth.weights[node[TREE] * settings.is_weighted]
-    targets = growth.targets
-    amounts = growth.amounts
-    origin = targets[ROW_MASK - i64(sums[LOW_CODE])]
-    scale = (1 << SCALE_BITS) / target_span(sums, targets)
-    shift = state[WEIGHT_SHIFT]
-    is_mean = state[CELLS] == 2
+) -> Totals:
+    """Write what each row adds to a slot: its amount, and its weighted target or its class's cell."""
+    entries = growth.entries[node.depth & 1]
+    origin = growth.targets[u64(extent.low)]
+    scale = (1 << SCALE_BITS) / target_span(extent.low, extent.high, growth)
+    shift = weight_shift(extent)
     total = 0
     total_sum = 0
     squares = 0
-    for place in range(first, stop, step):
+    for place in range(start + team.lane, stop, team.width):
         entry = entries[u64(place)]
-        weight = weight_of(entry, settings.is_weighted, weights)
+        weight = weight_of(entry, node.tree, growth, settings)
         if shift > 0:
             weight = max((weight + (1 << shift >> 1)) >> shift, 1)
-        total += (1 << ROWS_SHIFT) + weight
-        amounts[u64(2 * place)] = (1 << ROWS_SHIFT) + weight
-        if is_mean:
-            value = i64((targets[u64(code_of(entry))] - origin) * scale)
-            amounts[u64(2 * place + 1)] = weight * value
+        amount = (rows_in(entry, settings) << ROWS_SHIFT) + weight
+        total += amount
+        growth.amounts[u64(2 * place)] = amount
+        if cells == 2:
+            value = i64((growth.targets[u64(code_of(entry))] - origin) * scale)
+            growth.amounts[u64(2 * place + 1)] = weight * value
             total_sum += weight * value
-            if settings.has_categories:
+            if has_categories:
                 squares += weight * (value >> SQUARES_SHIFT) * (value >> SQUARES_SHIFT)
         else:
-            cell = state[u64(CLASS_CELLS + code_of(entry))]
-            amounts[u64(2 * place + 1)] = cell
-            atomic_add(sums, u64(TOTALS + cell), u64(weight))
-    atomic_add(sums, TOTALS, u64(total))
-    atomic_add(sums, TOTALS + 1, u64(total_sum))
-    atomic_add(sums, SQUARES, u64(squares))
+            growth.amounts[u64(2 * place + 1)] = i64(class_cells[u64(code_of(entry))])
+    squares = team_sum(team, squares) if has_categories else 0
+    least = least_weight(node, extent, growth, settings)
+    return Totals(cells, team_sum(team, total), team_sum(team, total_sum), squares, least)
 
 
 def node_word(key: int, number: int) -> int:
@@ -184,44 +200,27 @@ def node_word(key: int, number: int) -> int:
     return i64(word ^ word >> u64(31))
 
 
-def shuffle_features(
-    key: int, first: int, stop: int, n_features: int, state: Array, offset: int
-) -> None:
-    """Do steps ``first .. stop - 1`` of a Fisher-Yates shuffle of ``state[offset:]``."""
-    for place in range(first, stop):
-        share = i64(u64(node_word(key, _FIRST_FEATURE + place)) >> u64(64 - _CHOICE_BITS))
-        other = u64(offset + place + (share * (n_features - place) >> _CHOICE_BITS))
-        feature = state[other]
-        state[other] = state[u64(offset + place)]
-        state[u64(offset + place)] = feature
+def shuffle_features(team: Team, key: int, first: int, stop: int, features: Array) -> None:
+    """Do steps ``first .. stop - 1`` of a Fisher-Yates shuffle."""
+    if team.lane == 0:
+        for place in range(first, stop):
+            share = i64(u64(node_word(key, _FIRST_FEATURE + place)) >> u64(64 - _CHOICE_BITS))
+            other = u64(place + (share * (i64(features.shape[0]) - place) >> _CHOICE_BITS))
+            feature = features[other]
+            features[other] = features[u64(place)]
+            features[u64(place)] = feature
+    barrier()
 
 
-def unshuffle_features(count: int, state: Array, offset: int) -> None:
+def unshuffle_features(team: Team, count: int, features: Array) -> None:
     """Put the features back in order after ``count`` steps, touching only what those moved."""
-    for place in range(count):
-        feature = state[offset + place]
-        if feature >= count:
-            state[offset + feature] = feature
-        state[offset + place] = place
+    for place in range(team.lane, count, team.width):
+        feature = features[u64(place)]
+        features[u64(feature if feature >= count else place)] = feature
+        features[u64(place)] = place
 
 
-def record_pure_leaf(node: Array, code: int, nodes: Array) -> None:
-    nodes[u64(node[PLACE]), VALUE] = f64(code)
-    nodes[u64(node[PLACE]), LINK] = LEAF
-
-
-def record_leaf(node: Array, sums: Array, growth: Growth) -> None:
-    nodes = growth.nodes
-    low, high = code_range(sums)
-    if low == high:
-        record_pure_leaf(node, low, nodes)
-    else:
-        nodes[node[PLACE], VALUE] = f64(node[START])
-        nodes[node[PLACE], LINK] = MIXED_LEAF
-        leaf = growth.leaves[node[START]]
-        leaf[LEAF_START] = node[START]
-        leaf[LEAF_STOP] = node[STOP]
-        leaf[LEAF_SIDE] = node[DEPTH] & 1
-        leaf[LEAF_WEIGHT] = i64(sums[TOTAL_WEIGHT])
-        leaf[LEAF_LOW] = low
-        leaf[LEAF_HIGH] = high
+def record_leaf(node: Node, low: int, high: int, growth: Growth) -> None:
+    record = growth.records[u64(node.start)]
+    record[LEAF_PLACE] = node.place
+    record[LEAF_CODE] = low if low == high else ~(2 * node.stop + (node.depth & 1))

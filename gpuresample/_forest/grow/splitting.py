@@ -1,211 +1,206 @@
-"""Kernel helpers that find a feature's best split among the used slots of a histogram.
+"""Kernel helpers that score cuts, and find the best among the used slots of a histogram.
 
 No product here feeds an addition of floats, which a GPU would fuse and a CPU would not; so Gini and
 squared-error gains are the same on both.
 """
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import f64, i64, log, u64
+from gpuresample._backend.kernel import Team, f64, i64, log, team_max, u64
 
 from .categories import credit_for, sort_categories, write_left_set
-from .histograms import accumulate
+from .histograms import accumulate, accumulate_classes
 from .layout import (
     CHOICE,
-    CONSTANT,
     CREDIT,
     CUT,
     FEATURE,
     FULL_CREDIT,
-    IS_SET,
+    GAIN,
+    GAIN_UNIT,
     LEFT_AMOUNTS,
-    LEFT_ROWS,
     LEFT_SUMS,
-    LEFT_WEIGHTS,
-    MIN_WEIGHT,
     MISSING_RIGHT,
-    NEXT,
     NO_SPLIT,
     ORDER,
     ROWS_SHIFT,
-    SLOTS,
-    TOTALS,
+    TIE_MASK,
     WEIGHT_MASK,
     Settings,
 )
+from .node import Totals
+from .slots import Window, last_rank
 
 
-def _leaves_enough(left: int, right: int, min_leaf: int, min_weight: int) -> bool:
-    """Tell whether both amounts have the rows and the weight that a leaf needs."""
-    return (min(left, right) >= min_leaf << ROWS_SHIFT) & (
-        min(left & WEIGHT_MASK, right & WEIGHT_MASK) >= min_weight
-    )
+def leaves_enough(left: int, totals: Totals, settings: Settings) -> bool:
+    """Tell whether this amount, and the rest, both have the rows and the weight of a leaf."""
+    right = totals.amount - left
+    has_rows = min(left, right) >= settings.min_leaf << ROWS_SHIFT
+    return has_rows & (min(left & WEIGHT_MASK, right & WEIGHT_MASK) >= totals.min_weight)
 
 
-def _scan_means(
-    sums: Array, best: Array, first: int, stop: int, skips_missing: bool, min_leaf: int
-) -> tuple[float, int, int]:
-    """Return the largest fall in variance of the cuts after places ``first .. stop - 1``.
-
-    Also return that place and its left amount. The missing go left unless they are skipped.
-    """
-    total = i64(sums[TOTALS])
-    total_sum = i64(sums[TOTALS + 1])
-    mean = i64(sums[TOTALS + 1] // u64(total & WEIGHT_MASK))
-    skipped = best[LEFT_AMOUNTS] if skips_missing else 0
-    offset = (
-        mean * (total & WEIGHT_MASK) - total_sum - (2 * best[LEFT_SUMS] if skips_missing else 0)
-    )
-    min_weight = i64(sums[MIN_WEIGHT])
-    top = -1
-    for place in range(first, stop):
-        left = best[u64(LEFT_AMOUNTS + place)] - skipped
-        # Left minus right deviations from the mean; a mirrored split gives the same square.
-        contrast = f64(2 * (best[u64(LEFT_SUMS + place)] - mean * (left & WEIGHT_MASK)) + offset)
-        gain = i64(contrast * contrast / f64((left & WEIGHT_MASK) * ((total - left) & WEIGHT_MASK)))
-        # The place goes in the gain's last bits, so one maximum finds the first best cut.
-        ranked = (gain | (SLOTS - 1)) - place
-        top = max(top, ranked if _leaves_enough(left, total - left, min_leaf, min_weight) else -1)
-    cut = ~top & (SLOTS - 1)
-    return NO_SPLIT if top < 0 else f64(top & -SLOTS), cut, best[LEFT_AMOUNTS + cut] - skipped
+def mean_of(totals: Totals) -> int:
+    return i64(u64(totals.sum) // u64(totals.amount & WEIGHT_MASK))
 
 
-def _x_log_x(weight: int, table: Array) -> float:
-    if weight < table.shape[0]:
-        return table[u64(weight)]
+def variance_gain(weight: int, total: int, mean: int, totals: Totals) -> int:
+    """Return four times the fall in variance, if the left side has this weight and this sum."""
+    whole = totals.amount & WEIGHT_MASK
+    # Left minus right deviations from the mean; a mirrored split gives the same square.
+    contrast = f64(2 * (total - mean * weight) + (mean * whole - totals.sum))
+    return i64(contrast * contrast / f64(weight * (whole - weight)))
+
+
+def gini_gain(
+    weight: int, left_squares: int, right_squares: int, squares: int, totals: Totals
+) -> int:
+    """Return the fall in Gini impurity, given the sums of the classes' squared weights."""
+    whole = totals.amount & WEIGHT_MASK
+    purity = f64(left_squares) / f64(weight) + f64(right_squares) / f64(whole - weight)
+    return i64(max(purity - f64(squares) / f64(whole), 0.0) * (1 / GAIN_UNIT / f64(whole)))
+
+
+def _x_log_x(weight: int, settings: Settings) -> float:
+    if weight < settings.x_log_x.shape[0]:
+        return settings.x_log_x[u64(weight)]
     return f64(weight) * log(f64(weight))
 
 
-def _scan_classes(
-    histogram: Array,
-    cells: int,
-    sums: Array,
-    best: Array,
-    first: int,
-    stop: int,
-    settings: Settings,
-) -> tuple[float, int, int]:
-    """As `_scan_means`, for Gini impurity or entropy (in nats). Earlier places go right."""
-    x_log_x = settings.x_log_x
-    total = i64(sums[TOTALS])
+def _class_gain(
+    place: int, skip: int, count: int, weight: int, totals: Totals, left: Array, settings: Settings
+) -> int:
+    """Return the gain of the cut after a place. With ``skip``, the first slot goes right."""
+    whole = totals.amount & WEIGHT_MASK
+    left_squares = 0
+    right_squares = 0
     squares = 0
-    information = -_x_log_x(total & WEIGHT_MASK, x_log_x) if settings.is_entropy else 0.0
-    for cell in range(1, cells):
-        best[LEFT_WEIGHTS + cell] = 0
-        squares += i64(sums[TOTALS + cell]) * i64(sums[TOTALS + cell])
+    information = 0.0
+    for cell in range(1, totals.cells):
+        own = left[u64(totals.cells * place + cell)] - skip * left[u64(cell)]
+        both = left[u64(totals.cells * (count - 1) + cell)]
         if settings.is_entropy:
-            information += _x_log_x(i64(sums[TOTALS + cell]), x_log_x)
-    baseline = information if settings.is_entropy else f64(squares) / f64(total & WEIGHT_MASK)
-    left = 0
+            sides = _x_log_x(own, settings) + _x_log_x(both - own, settings)
+            information += sides - _x_log_x(both, settings)
+        left_squares += own * own
+        right_squares += (both - own) * (both - own)
+        squares += both * both
+    if not settings.is_entropy:
+        return gini_gain(weight, left_squares, right_squares, squares, totals)
+    sides = _x_log_x(weight, settings) + _x_log_x(whole - weight, settings)
+    return i64(max(information + (_x_log_x(whole, settings) - sides), 0.0) / f64(whole) / GAIN_UNIT)
+
+
+def _best_cut(
+    team: Team, skip: int, count: int, totals: Totals, left: Array, settings: Settings
+) -> int:
+    """Return the best gain less its place in the list. With ``skip``, the first slot goes right."""
+    scratch = team.scratch
+    skipped = skip * scratch[LEFT_AMOUNTS]
     top = NO_SPLIT
-    cut = 0
-    top_left = 0
-    for place in range(first, stop):
-        start = cells * best[u64(ORDER + place)]
-        left += i64(histogram[u64(start)])
-        left_squares = 0
-        right_squares = 0
-        for cell in range(1, cells):
-            weight = best[u64(LEFT_WEIGHTS + cell)] + i64(histogram[u64(start + cell)])
-            rest = i64(sums[u64(TOTALS + cell)]) - weight
-            best[u64(LEFT_WEIGHTS + cell)] = weight
-            left_squares += (weight & WEIGHT_MASK) * (weight & WEIGHT_MASK)
-            right_squares += (rest & WEIGHT_MASK) * (rest & WEIGHT_MASK)
-        purity = f64(left_squares) / f64(left & WEIGHT_MASK) + f64(right_squares) / f64(
-            (total - left) & WEIGHT_MASK
-        )
-        if settings.is_entropy:
-            purity = -(
-                _x_log_x(left & WEIGHT_MASK, x_log_x)
-                + _x_log_x((total - left) & WEIGHT_MASK, x_log_x)
-            )
-            for cell in range(1, cells):
-                weight = best[u64(LEFT_WEIGHTS + cell)]
-                purity += _x_log_x(weight, x_log_x) + _x_log_x(
-                    i64(sums[u64(TOTALS + cell)]) - weight, x_log_x
-                )
-        gain = max(purity - baseline, 0.0)
-        if gain > top and _leaves_enough(
-            left, total - left, settings.min_leaf, i64(sums[MIN_WEIGHT])
-        ):
-            top = gain
-            cut = place
-            top_left = left
-    return top, cut, top_left
+    if totals.cells == 2:
+        mean = mean_of(totals)
+        skipped_sum = skip * scratch[LEFT_SUMS]
+        for place in range(skip + team.lane, count - 1 + skip, team.width):
+            amount = scratch[u64(LEFT_AMOUNTS + place)] - skipped
+            total = scratch[u64(LEFT_SUMS + place)] - skipped_sum
+            gain = (variance_gain(amount & WEIGHT_MASK, total, mean, totals) | TIE_MASK) - place
+            top = max(top, gain if leaves_enough(amount, totals, settings) else NO_SPLIT)
+    else:
+        for place in range(skip + team.lane, count - 1 + skip, team.width):
+            amount = scratch[u64(LEFT_AMOUNTS + place)] - skipped
+            if leaves_enough(amount, totals, settings):
+                gain = _class_gain(place, skip, count, amount & WEIGHT_MASK, totals, left, settings)
+                top = max(top, (gain | TIE_MASK) - place)
+    return team_max(team, top)
 
 
-def best_split(
-    histogram: Array,
-    cells: int,
-    count: int,
-    is_categorical: bool,
-    is_accumulated: bool,
-    key: int,
-    sums: Array,
-    settings: Settings,
-    to_beat: float,
-    best: Array,
-) -> float:
-    """Return the gain of the best cut of the listed slots, and record it if it beats ``to_beat``.
-
-    The gain is scaled by its credit. The histogram is left empty.
-    """
-    has_missing = best[ORDER] == 0
-    cell = sort_categories(histogram, cells, sums, best, count, key) if is_categorical else 0
-    if cells == 2 and not is_accumulated:
-        accumulate(histogram, count, best)
-    top = CONSTANT if count < 2 else NO_SPLIT
-    top_cut = 0
-    top_left = 0
-    missing_right = 0
-    # Missing numbers come first in the list. They are tried on the left, and then on the right.
-    for skip in range(1 + i64(has_missing and not is_categorical)):
-        if cells == 2:
-            gain, cut, left = _scan_means(
-                sums, best, skip, count - 1 + skip, skip == 1, settings.min_leaf
-            )
-        else:
-            gain, cut, left = _scan_classes(
-                histogram, cells, sums, best, skip, count - 1 + skip, settings
-            )
-        # Both passes find the split of missing against present values. The second is kept.
-        if gain >= 0 and (gain > top or (gain == top and top_cut == 0)):
-            top = gain
-            top_cut = cut
-            top_left = left
-            missing_right = skip
-    credit = FULL_CREDIT
-    if is_categorical and top > 0:
-        credit = credit_for(top, count, cells, cell, sums, settings)
-        top *= f64(credit) / FULL_CREDIT
-    if cells > 2:
-        for place in range(count):
-            start = cells * best[u64(ORDER + place)]
-            for cell in range(cells):
-                histogram[u64(start + cell)] = u64(0)
-    if top > max(to_beat, NO_SPLIT):
-        if not has_missing:
-            missing_right = i64(2 * (top_left & WEIGHT_MASK) <= (i64(sums[TOTALS]) & WEIGHT_MASK))
-        elif is_categorical:
-            for place in range(top_cut + 1, count):
-                missing_right |= i64(best[ORDER + place] == 0)
-        best[CUT] = best[ORDER + top_cut]
-        best[NEXT] = best[ORDER + min(top_cut + 1, count - 1)]
-        if cells == 2 and top_cut + 1 < count:
-            before = best[LEFT_AMOUNTS + top_cut - 1] if top_cut > 0 else 0
-            if (best[LEFT_AMOUNTS + top_cut + 1] - before) >> ROWS_SHIFT == 2:
-                best[NEXT] = -1
-        best[MISSING_RIGHT] = missing_right
-        best[CREDIT] = credit
-        best[IS_SET] = i64(is_categorical)
-        best[LEFT_ROWS] = top_left >> ROWS_SHIFT
-        if is_categorical:
-            write_left_set(best, top_cut, count)
-    return top
+def heavier_side(left_weight: int, totals: Totals) -> int:
+    """Return MISSING_RIGHT for a split whose node has no missing value."""
+    return i64(2 * left_weight <= totals.amount & WEIGHT_MASK)
 
 
-def settle(feature: int, choice: int, is_exact: bool, best: Array) -> None:
-    """Complete a split that `best_split` has just recorded."""
-    best[FEATURE] = feature
+def is_best(team: Team, gain: int, choice: int) -> bool:
+    """Tell lane 0 whether to record a split. Of equal gains, the feature drawn first wins."""
+    best = team.scratch
+    return team.lane == 0 and (gain > best[GAIN] or (gain == best[GAIN] and choice < best[CHOICE]))
+
+
+def note_split(
+    best: Array, gain: int, choice: int, feature: int, cut: int, missing_right: int
+) -> None:
+    best[GAIN] = gain
     best[CHOICE] = choice
-    if is_exact:
-        best[NEXT] = -1
+    best[FEATURE] = feature
+    best[CUT] = cut
+    best[MISSING_RIGHT] = missing_right
+    best[CREDIT] = FULL_CREDIT
+
+
+def list_slots(
+    team: Team,
+    base: int,
+    count: int,
+    is_listed: bool,
+    is_categorical: bool,
+    key: int,
+    totals: Totals,
+    classes: Array,
+    left: Array,
+) -> tuple[int, int]:
+    """Empty a histogram into running totals, in the order of its cuts.
+
+    Return the number of used slots, and what `sort_categories` does.
+    """
+    of_class = 0
+    # A categorical feature is listed, sorted, and listed again.
+    for last_pass in range(i64(is_listed or not is_categorical), 2):
+        if last_pass and is_categorical:
+            of_class = sort_categories(team, base, count, key, totals, classes)
+        count = accumulate(team, base, count, is_listed, last_pass == 1)
+        is_listed = True
+    if totals.cells > 2:
+        accumulate_classes(team, count, totals.cells, classes, left)
+    return count, of_class
+
+
+def try_cuts(
+    team: Team,
+    choice: int,
+    feature: int,
+    is_categorical: bool,
+    window: Window,
+    count: int,
+    of_class: int,
+    totals: Totals,
+    left: Array,
+    settings: Settings,
+) -> None:
+    """Find the best cut of the listed slots, and record it if it is the node's best so far."""
+    best = team.scratch
+    has_missing = best[ORDER] == 0 and not is_categorical
+    top = NO_SPLIT
+    skipped = 0
+    # Missing numbers come first in the list. They are tried on the left, and then on the right.
+    for skip in range(1 + i64(has_missing)):
+        found = _best_cut(team, skip, count, totals, left, settings)
+        # Both passes find the split of missing against present values. The second is kept.
+        if found >= 0 and (found & ~TIE_MASK > top or top & TIE_MASK == TIE_MASK):
+            top = found
+            skipped = skip
+    gain = top & ~TIE_MASK if top >= 0 else NO_SPLIT
+    credit = FULL_CREDIT
+    if is_categorical and gain > 0:
+        credit = credit_for(gain, count, of_class, totals, settings)
+        gain = gain if credit == FULL_CREDIT else gain // FULL_CREDIT * credit
+    if is_best(team, gain, choice):
+        cut = ~top & TIE_MASK
+        missing_right = skipped
+        if not has_missing:
+            missing_right = heavier_side(best[u64(LEFT_AMOUNTS + cut)] & WEIGHT_MASK, totals)
+        for place in range(count if is_categorical else 0):
+            missing_right = i64(place > cut) if best[ORDER + place] == 0 else missing_right
+        note_split(
+            best, gain, choice, feature, last_rank(best[u64(ORDER + cut)], window), missing_right
+        )
+        if is_categorical:
+            best[CREDIT] = credit
+            write_left_set(best, cut, count)

@@ -1,217 +1,371 @@
-"""The route of small nodes: one lane grows a node's whole subtree."""
+"""The route of small nodes: one team grows a node's whole subtree, depth first."""
+
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 
 from gpuresample._backend import Array
-from gpuresample._backend.kernel import Team, solo_kernel, u64
+from gpuresample._backend.kernel import (
+    WARP,
+    Kernel,
+    Team,
+    barrier,
+    bit_count,
+    i64,
+    team_kernel,
+    team_scan,
+    u64,
+)
 
-from ..layout import ROW_BITS
+from ..layout import ROW_BITS, SET_WORDS
+from .few_rows import classes_of_few, search_few
 from .histograms import (
-    COPIES,
-    FEW,
-    accumulate_all,
-    accumulate_few,
-    fill_histogram,
-    fill_in_copies,
-    list_filled,
+    BASES,
+    FILL_CELLS,
+    MAX_MEMBERS,
+    SOURCES,
+    fill_one,
+    fill_together,
     list_marked,
 )
 from .layout import (
-    CELLS,
     CONSTANT,
-    DEPTH,
-    KEY,
-    LEFT_ROWS,
-    NO_SPLIT,
-    NODE_COLUMNS,
+    GAIN,
+    MARKS,
+    ORDER,
+    ROUND,
     SLOTS,
-    START,
-    STOP,
-    TOTALS,
-    TREE,
+    WEIGHT_MASK,
     BinnedFeatures,
     Growth,
+    Node,
     Settings,
     Workspace,
 )
 from .node import (
+    Extent,
+    Totals,
     code_of,
-    feature_list,
-    plan_node,
+    flag_classes,
+    is_leaf,
+    load_node,
+    measure,
+    number_classes,
     record_leaf,
-    record_pure_leaf,
     shuffle_features,
-    summarise,
+    store_node,
     unshuffle_features,
     write_amounts,
 )
-from .partition import impurity_decrease, move_rows, note_ends, record_split
-from .slots import (
-    EXACT,
-    choose_window,
-    compute_slots,
-    copy_slots,
-    needs_window,
-    rank_range,
-    slot_range,
-    stretch_for,
-)
-from .splitting import best_split, settle
+from .partition import child_of, count_sides, impurity_decrease, move_rows, record_split
+from .slots import SPARSE_ROWS, is_crowded, value_range, window_over
+from .splitting import list_slots, try_cuts
 
-#: The smaller child goes first, so the stack is never deeper than the logarithm of the rows.
-STACK_DEPTH = ROW_BITS + 2
-# Rows whose stored slots stay in the cache while all the features are read.
-_CHUNK = 256
+# In the scratch: the CHOICE of each feature that is filled with others, and the nodes that wait.
+_CHOICES = FILL_CELLS
+_STACK = _CHOICES + MAX_MEMBERS
+# The smaller child goes first, so the stack is never deeper than the logarithm of the rows.
+_SCRATCH_CELLS = _STACK + ROUND * (ROW_BITS + 2)
+# What a node may find of a feature, which then holds in all of its subtree.
+_IS_CONSTANT, _IS_CROWDED = range(2)
 
 
-def _narrow(
-    start: int, stop: int, rows: Array, ranks: Array, n_levels: int, slots: Array
-) -> tuple[int, bool]:
-    """Give crowded rows their own window; return the number of slots, and if each is a rank."""
-    if not needs_window(n_levels):
-        return n_levels + 1 if n_levels >= 0 else SLOTS, True
-    first, last = slot_range(start, stop, slots)
-    low, high = choose_window(first, last, n_levels)
-    if high < 0:
-        return last + 1, False
-    if stretch_for(low, high) != EXACT:  # else the true range could do no better
-        low, high = rank_range(start, stop, 1, rows, ranks)
-    stretch = stretch_for(low, high)
-    compute_slots(start, stop, 1, rows, ranks, low, stretch, slots)
-    return min(max(high - low, 0) + 2, SLOTS), stretch == EXACT
+def _holds(findings: Array, feature: int, kind: int, node: Node) -> bool:
+    """A finding is the range of rows of the node that made it."""
+    found = findings[u64(2 * feature + kind)]
+    return (found >> 32 <= node.start) & (node.stop <= found & WEIGHT_MASK)
 
 
-def _search(
-    node: Array,
-    binned: BinnedFeatures,
-    growth: Growth,
-    settings: Settings,
-    sums: Array,
-    state: Array,
-    histogram: Array,
-    best: Array,
-) -> float:
-    """Try the node's features, and further rounds of them for as long as all are constant."""
-    start = node[START]
-    stop = node[STOP]
-    rows = growth.entries[node[DEPTH] & 1]
-    amounts = growth.amounts
-    cells = state[CELLS]
-    n_features = binned.ranks.shape[0]
-    features = feature_list(settings)
-    per_round = 1 if stop - start == 2 else settings.max_features  # two rows split only one way
-    top = CONSTANT
-    drawn = 0
-    while top == CONSTANT and drawn < n_features:
-        first = drawn
-        drawn = min(drawn + per_round, n_features)
-        shuffle_features(node[KEY], first, drawn, n_features, state, features)
-        chunk = start
-        while chunk < stop:
-            end = min(chunk + _CHUNK, stop)
-            copy_slots(
-                chunk, end, rows, binned, state, features + first, drawn - first, growth.slots
-            )
-            chunk += _CHUNK
-        for choice in range(drawn - first):
-            feature = state[u64(features + first + choice)]
-            own = growth.slots[choice]
-            n_levels = binned.n_levels[u64(feature)]
-            is_categorical = n_levels < 0
-            n_slots, is_exact = _narrow(
-                start, stop, rows, binned.ranks[u64(feature)], n_levels, own
-            )
-            is_accumulated = cells == 2 and not is_categorical
-            if is_accumulated and stop - start <= FEW:
-                count = accumulate_few(start, stop, own, amounts, best)
-            else:
-                if cells == 2 and COPIES * n_slots <= min(SLOTS, (stop - start) >> 2):
-                    fill_in_copies(start, stop, own, n_slots, amounts, histogram)
-                else:
-                    fill_histogram(start, stop, 1, own, amounts, cells, histogram)
-                if 2 * (stop - start) + 6 < n_slots:
-                    count = list_marked(start, stop, own, best)
-                    is_accumulated = False
-                elif is_accumulated:
-                    count = accumulate_all(histogram, n_slots, best)
-                else:
-                    count = list_filled(histogram, cells, n_slots, best)
-            gain = best_split(
-                histogram,
-                cells,
-                count,
-                is_categorical,
-                is_accumulated,
-                node[KEY],
-                sums,
-                settings,
-                top,
-                best,
-            )
-            if gain > max(top, NO_SPLIT):
-                settle(feature, choice, is_exact, best)
-            top = max(top, gain)
-    unshuffle_features(drawn, state, features)
-    return top
+def _note(team: Team, findings: Array, feature: int, kind: int, node: Node) -> None:
+    barrier()
+    if team.lane == 0:
+        findings[u64(2 * feature + kind)] = node.start << 32 | node.stop
 
 
-@solo_kernel()
-def grow_subtrees(
-    item: int,
+def _search_histograms(
     team: Team,
-    roots: Array,
+    node: Node,
+    totals: Totals,
+    first: int,
+    stop: int,
+    only_sets: bool,
+    capacity: int,
+    item: int,
+    findings: Array,
     binned: BinnedFeatures,
     growth: Growth,
     settings: Settings,
     work: Workspace,
-    stacks: Array,
 ) -> None:
-    """Grow every ``len(stacks)``-th root's subtree, depth first."""
-    sums = work.sums[item]
-    state = work.states[item]
-    best = work.bests[item]
-    stack = stacks[item]
-    for feature in range(binned.ranks.shape[0]):
-        state[feature_list(settings) + feature] = feature
-    for root in range(item, roots.shape[0], stacks.shape[0]):
-        for column in range(NODE_COLUMNS):
-            stack[0, column] = roots[root, column]
+    """Try these draws of features. As many as the counters hold share one pass over the rows."""
+    scratch = team.scratch
+    entries = growth.entries[node.depth & 1]
+    features = work.features[item]
+    classes = work.histograms[item]
+    left = work.left_weights[item]
+    n = node.stop - node.start
+    while first < stop:
+        # List the next features: those that read stored slots, or else one that is filled alone.
+        n_members = 0
+        n_cells = 0
+        is_alone = False
+        barrier()
+        while first < stop and n_members < MAX_MEMBERS and not is_alone:
+            feature = features[u64(first)]
+            n_levels = binned.n_levels[u64(feature)]
+            n_slots = min(max(n_levels, -n_levels) + 1, SLOTS)
+            if _holds(findings, feature, _IS_CONSTANT, node) or (only_sets and n_levels > 0):
+                first += 1
+                continue
+            is_sparse = 2 * n + 6 < n_slots
+            is_alone = totals.cells > 2 or is_sparse or _holds(findings, feature, _IS_CROWDED, node)
+            if n_members > 0 and (is_alone or n_cells + 2 * n_slots > capacity):
+                is_alone = False
+                break
+            if team.lane == 0:
+                scratch[u64(SOURCES + n_members)] = feature * binned.feature_stride
+                scratch[u64(BASES + n_members)] = n_cells
+                scratch[u64(_CHOICES + n_members)] = first
+            n_members += 1
+            n_cells += 2 * n_slots
+            first += 1
+        barrier()
+        if n_members > 0 and not is_alone:
+            fill_together(team, node.start, node.stop, entries, n_members, binned, growth)
+        member = 0
+        is_refill = False
+        while member < n_members:
+            choice = scratch[u64(_CHOICES + member)]
+            feature = features[u64(choice)]
+            n_levels = binned.n_levels[u64(feature)]
+            base = scratch[u64(BASES + member)]
+            is_own = n_levels >= SLOTS and (
+                is_refill
+                or n <= SPARSE_ROWS
+                or (is_alone and _holds(findings, feature, _IS_CROWDED, node))
+            )
+            low = 1
+            high = max(n_levels, -n_levels)
+            if is_own:
+                low, high = value_range(
+                    team, node.start, node.stop, entries, binned.ranks[u64(feature)], 0, 1
+                )
+            window = window_over(low, high, not is_own)
+            count = window.n_slots
+            marks = team.width == 1 and 2 * n + 6 < count and (is_alone or is_refill)
+            if is_alone or is_refill:  # the first counters are empty again by now
+                base = 0
+                barrier()
+                fill_one(
+                    team,
+                    node.start,
+                    node.stop,
+                    entries,
+                    feature,
+                    window,
+                    totals.cells,
+                    marks,
+                    classes,
+                    binned,
+                    growth,
+                )
+            if marks:
+                count = list_marked(team)
+            count, of_class = list_slots(
+                team, base, count, marks, n_levels < 0, node.key, totals, classes, left
+            )
+            first_slot = scratch[u64(ORDER + i64(scratch[ORDER] == 0 and count > 1))]
+            is_refill = not is_own and is_crowded(
+                first_slot, scratch[u64(ORDER + count - 1)], n_levels
+            )
+            if is_refill or count < 2:
+                _note(team, findings, feature, _IS_CROWDED if is_refill else _IS_CONSTANT, node)
+            else:
+                try_cuts(
+                    team,
+                    choice,
+                    feature,
+                    n_levels < 0,
+                    window,
+                    count,
+                    of_class,
+                    totals,
+                    left,
+                    settings,
+                )
+            member += 1 - i64(is_refill)
+
+
+def _search(
+    team: Team,
+    node: Node,
+    extent: Extent,
+    capacity: int,
+    item: int,
+    findings: Array,
+    binned: BinnedFeatures,
+    growth: Growth,
+    settings: Settings,
+    work: Workspace,
+) -> int:
+    """Try rounds of features for as long as all are constant, and return `Totals.cells`."""
+    features = work.features[item]
+    class_cells = work.class_cells[item]
+    n_features = i64(features.shape[0])
+    present = classes_of_few(team, node, extent, growth, settings)
+    cells = 2 if settings.n_classes <= 2 or bit_count(present) == 2 else 3
+    has_classes = settings.n_classes > 2 or settings.is_entropy > 0
+    totals = Totals(0, 0, 0, 0, 0)
+    per_round = (
+        1 if node.stop - node.start == 2 else settings.max_features
+    )  # as two rows tie in all
+    drawn = 0
+    while team.scratch[GAIN] == CONSTANT and drawn < n_features:
+        first = drawn
+        drawn = min(drawn + per_round, n_features)
+        shuffle_features(team, node.key, first, drawn, features)
+        needs_histograms = present == 0
+        if present:
+            search_few(
+                team, node, extent, present, first, drawn, features, binned, growth, settings
+            )
+            for choice in range(first, drawn * binned.has_categories):
+                needs_histograms |= binned.n_levels[u64(features[u64(choice)])] < 0
+        if needs_histograms:
+            if totals.cells == 0:
+                if has_classes:
+                    flag_classes(team, node.start, node.stop, node, growth, class_cells)
+                    barrier()
+                    cells = number_classes(team, extent, settings, class_cells)
+                    barrier()
+                totals = write_amounts(
+                    team,
+                    node.start,
+                    node.stop,
+                    node,
+                    extent,
+                    cells,
+                    class_cells,
+                    binned.has_categories,
+                    growth,
+                    settings,
+                )
+            _search_histograms(
+                team,
+                node,
+                totals,
+                first,
+                drawn,
+                present > 0,
+                capacity,
+                item,
+                findings,
+                binned,
+                growth,
+                settings,
+                work,
+            )
+        barrier()
+    unshuffle_features(team, drawn, features)
+    if has_classes and totals.cells > 0:
+        for code in range(extent.low + team.lane, extent.high + 1, team.width):
+            class_cells[u64(code)] = u64(0)
+    return cells
+
+
+class Subtrees(NamedTuple):
+    #: The nodes to grow. A team takes every ``len(findings)``-th.
+    roots: Array
+    #: If it has rows, only the roots are split, and each puts its children in two of them.
+    children: Array
+    #: Zeros: two cells for each team and feature.
+    findings: Array
+    #: The counters of a team.
+    capacity: int
+
+
+@team_kernel(_SCRATCH_CELLS, np.int64, max_width=WARP)
+def _grow_subtrees(
+    item: int,
+    team: Team,
+    subtrees: Subtrees,
+    binned: BinnedFeatures,
+    growth: Growth,
+    settings: Settings,
+    work: Workspace,
+) -> None:
+    """Grow the subtrees of one team's share of the roots."""
+    best = team.scratch
+    findings = subtrees.findings[item]
+    for feature in range(team.lane, work.features.shape[1], team.width):
+        work.features[item, feature] = feature
+    for word in range(team.lane, SET_WORDS, team.width):
+        best[MARKS + word] = 0
+    for root in range(item, subtrees.roots.shape[0], subtrees.findings.shape[0]):
+        barrier()
+        for column in range(team.lane, ROUND, team.width):
+            best[_STACK + column] = subtrees.roots[root, column]
         height = 1
         while height > 0:
-            node = stack[height - 1]
-            start = node[START]
-            stop = node[STOP]
-            if stop - start == 1:
-                record_pure_leaf(
-                    node, code_of(growth.entries[node[DEPTH] & 1, start]), growth.nodes
+            barrier()
+            if team.lane == 0:
+                best[GAIN] = CONSTANT
+            height -= 1
+            node = load_node(team.scratch, _STACK + ROUND * height)
+            extent = measure(team, node.start, node.stop, node, growth, settings)
+            barrier()
+            decrease = -1.0
+            if not is_leaf(node, extent, settings) and subtrees.roots[root, ROUND] >= 0:
+                cells = _search(
+                    team,
+                    node,
+                    extent,
+                    subtrees.capacity,
+                    item,
+                    findings,
+                    binned,
+                    growth,
+                    settings,
+                    work,
                 )
-                height -= 1
-                continue
-            for cell in range(TOTALS):
-                sums[cell] = u64(0)
-            summarise(start, stop, 1, node, growth, settings, sums)
-            plan_node(node, growth, settings, sums, state)
-            decrease = NO_SPLIT
-            if state[CELLS] > 0:
-                # The loop becomes a call to memset, which a node of two cells should be spared.
-                sums[TOTALS] = u64(0)
-                sums[TOTALS + 1] = u64(0)
-                for cell in range(2, state[CELLS]):
-                    sums[TOTALS + cell] = u64(0)
-                write_amounts(start, stop, 1, node, growth, settings, sums, state)
-                gain = _search(
-                    node, binned, growth, settings, sums, state, work.histograms[item], best
-                )
-                if gain >= 0:
-                    decrease = impurity_decrease(
-                        gain, best, state[CELLS], sums, node[TREE], growth, settings
-                    )
+                decrease = impurity_decrease(best, cells, node, extent, growth, settings)
             if decrease < settings.min_decrease:
-                record_leaf(node, sums, growth)
-                height -= 1
-            else:
-                move_rows(start, stop, 1, node, growth, start, stop - 1, best)
-                note_ends(start, stop, 1, node, growth, binned, best, sums)
-                left_on_top = 1 if 2 * best[LEFT_ROWS] <= stop - start else 0
-                left = stack[height - 1 + left_on_top]
-                right = stack[height - left_on_top]
-                record_split(node, decrease, sums, best, growth, left, right)
-                height += 1
+                if team.lane == 0:
+                    record_leaf(node, extent.low, extent.high, growth)
+                continue
+            left = node.start
+            right = node.stop - 1
+            if team.width > 1:
+                n_left, n_right = count_sides(
+                    team, node.start, node.stop, node, best, binned, growth
+                )
+                before = team_scan(team, n_left << 32 | n_right)
+                left += before >> 32
+                right -= before & WEIGHT_MASK
+            middle, below, above = move_rows(
+                team, node.start, node.stop, left, right, node, best, binned, growth
+            )
+            barrier()
+            if team.lane == 0:
+                record_split(node, middle, below, above, decrease, best, binned, growth, settings)
+            larger = i64(2 * middle <= node.start + node.stop)
+            for turn in range(2):
+                child = child_of(node, middle, larger ^ turn)
+                if child.stop - child.start == 1:
+                    if team.lane == 0:
+                        code = code_of(growth.entries[child.depth & 1, u64(child.start)])
+                        record_leaf(child, code, code, growth)
+                elif subtrees.children.shape[0] > 0:
+                    if team.lane == 0:
+                        store_node(subtrees.children[2 * root + turn], 0, child)
+                else:
+                    if team.lane == 0:
+                        store_node(team.scratch, _STACK + ROUND * height, child)
+                    height += 1
+
+
+@cache
+def subtree_kernel(capacity: int) -> Kernel:
+    return replace(_grow_subtrees, n_tallies=capacity)

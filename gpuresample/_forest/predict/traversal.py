@@ -183,11 +183,12 @@ class DeviceTrees:
 
     def __init__(self, trees: Trees, backend: Backend, votes: bool) -> None:
         self.backend, self.votes = backend, votes
-        shares = trees.shares
-        if votes and len(shares):
-            shares = (shares.argmax(axis=1)[:, None] == np.arange(shares.shape[1])).astype(float)
-        arrays = trees.nodes.reshape(-1), trees.roots[:-1], trees.sets, shares
-        self.flat = FlatTrees(*map(backend.from_host, arrays))
+        xp, (nodes, roots, sets, shares) = backend.xp, trees.on(backend)
+        if votes and shares.shape[0]:
+            shares = backend.to_float64(
+                xp.argmax(shares, axis=1, keepdims=True) == backend.arange(0, shares.shape[1])
+            )
+        self.flat = FlatTrees(xp.reshape(nodes, (-1,)), backend.from_host(roots[:-1]), sets, shares)
         self.n_trees, self.n_outputs = trees.n_trees, max(1, shares.shape[1])
         self.n_classes = shares.shape[1]
         self._everyone = backend.zeros((0, 0))

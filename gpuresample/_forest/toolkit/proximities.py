@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuresample._backend import Array, ceil_div, finishes_on_cpu, takes_tensors
-from gpuresample._backend.kernel import Team, f64, i64, solo_kernel, u64
+from gpuresample._backend.kernel import Team, bit_count, f64, i64, solo_kernel, u64
 from gpuresample._heap import is_nearer, replace_farthest
 from gpuresample._inputs.options import flag, whole_number
 
@@ -18,17 +18,11 @@ from .on_device import ForestOnDevice, on_device
 _WORD = 32
 
 
-def _bit_count(word: int) -> int:
-    word -= word >> 1 & 0x55555555
-    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
-    return ((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF
-
-
 def _share(row: int, other: int, count: int, n_trees: int, oob_bits: Array) -> float:
     """Divide by all trees or, if there are bits, by those in which both rows are out of bag."""
     chances = n_trees if oob_bits.shape[1] == 0 else 0
     for word in range(oob_bits.shape[1]):
-        chances += _bit_count(oob_bits[u64(row), word] & oob_bits[u64(other), word])
+        chances += bit_count(oob_bits[u64(row), word] & oob_bits[u64(other), word])
     return f64(count) / f64(chances)
 
 
