@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, event
+from numba.core import cgutils, compiler, event
 from numba.cpython.unsafe import numbers
 
 from .cpu_cache import keep_on_disk
@@ -98,9 +98,28 @@ def _with_globals(function: Callable[..., Any], scope: Mapping[str, Any]) -> Fun
     return FunctionType(function.__code__, namespace, closure=function.__closure__)
 
 
+class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    """Leaves a helper to be optimised only within the kernel, where its constants are known.
+
+    Numba would optimise it again in every function that it is inlined into.
+    """
+
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        library = target.codegen().create_library("helper")
+        library._optimize_final_module = _nothing
+        super().__init__(typing, target, library, *rest)
+
+
 def _inlined(function: Callable[..., Any], scope: dict[str, Any]) -> Any:
     function = _with_globals(function, scope)
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return numba.njit(
+        function,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        pipeline_class=_HelperCompiler,
+        **_OPTIONS,
+    )
 
 
 _ported = {

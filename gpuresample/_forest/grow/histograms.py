@@ -31,7 +31,7 @@ from .layout import (
     BinnedFeatures,
     Growth,
 )
-from .slots import Window, slot_of
+from .slots import Window, slot_at
 
 #: Features whose histograms one pass over the rows can fill.
 MAX_MEMBERS = 32
@@ -46,25 +46,35 @@ def fill_together(
     start: int,
     stop: int,
     entries: Array,
-    n_members: int,
+    first: int,
+    count: int,
     binned: BinnedFeatures,
     growth: Growth,
 ) -> None:
-    """Fill several features' histograms of two cells, reading each row's stored slots at once."""
+    """Fill the two-cell histograms of up to four listed features, from their stored slots.
+
+    A feature's additions wait for each other when slots repeat, but those of four overlap.
+    """
+    slots = binned.slots
+    source_a = team.scratch[u64(SOURCES + first)]
+    source_b = team.scratch[u64(SOURCES + first + min(count - 1, 1))]
+    source_c = team.scratch[u64(SOURCES + first + min(count - 1, 2))]
+    source_d = team.scratch[u64(SOURCES + first + min(count - 1, 3))]
+    base_a = team.scratch[u64(BASES + first)]
+    base_b = team.scratch[u64(BASES + first + min(count - 1, 1))]
+    base_c = team.scratch[u64(BASES + first + min(count - 1, 2))]
+    base_d = team.scratch[u64(BASES + first + min(count - 1, 3))]
     for place in range(start + team.lane, stop, team.width):
         row = (entries[u64(place)] & ROW_MASK) * binned.row_stride
         amount = growth.amounts[u64(2 * place)]
         weighted = growth.amounts[u64(2 * place + 1)]
-        for member in range(n_members):
-            slot = i64(binned.slots[u64(row + team.scratch[u64(SOURCES + member)])])
-            tally_pair(team, team.scratch[u64(BASES + member)] + 2 * slot, amount, weighted)
-
-
-def slot_at(entry: int, feature: int, window: Window, binned: BinnedFeatures) -> int:
-    row = entry & ROW_MASK
-    if window.is_stored:
-        return i64(binned.slots[u64(row * binned.row_stride + feature * binned.feature_stride)])
-    return slot_of(binned.ranks[u64(feature), u64(row)], window)
+        tally_pair(team, base_a + 2 * i64(slots[u64(row + source_a)]), amount, weighted)
+        if count > 1:
+            tally_pair(team, base_b + 2 * i64(slots[u64(row + source_b)]), amount, weighted)
+        if count > 2:
+            tally_pair(team, base_c + 2 * i64(slots[u64(row + source_c)]), amount, weighted)
+        if count > 3:
+            tally_pair(team, base_d + 2 * i64(slots[u64(row + source_d)]), amount, weighted)
 
 
 def fill_one(

@@ -36,7 +36,8 @@ FULL_CREDIT = 1 << 20
 
 # A team's scratch starts with the best split so far. CHOICE is the feature's place among those
 # tried, CUT the highest rank that goes left, and LEFT_SET the categories that do.
-GAIN, CHOICE, FEATURE, CUT, MISSING_RIGHT, CREDIT, LEFT_SET = range(7)
+# If the stored slots were cut, CUT_SLOT and NEXT_SLOT lie on either side; else the first is -1.
+GAIN, CHOICE, FEATURE, CUT, CUT_SLOT, NEXT_SLOT, MISSING_RIGHT, CREDIT, LEFT_SET = range(9)
 SPLIT_COLUMNS = LEFT_SET + SET_WORDS
 # Then come the slots that a histogram uses: as bits, as a list, and with their running totals.
 MARKS = SPLIT_COLUMNS

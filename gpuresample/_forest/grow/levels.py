@@ -29,7 +29,6 @@ from gpuresample._backend.kernel import (
 )
 
 from ..layout import ROW_MASK
-from .histograms import slot_at
 from .layout import (
     CONSTANT,
     GAIN,
@@ -61,7 +60,7 @@ from .node import (
     write_amounts,
 )
 from .partition import child_of, count_sides, impurity_decrease, move_rows, record_split
-from .slots import SPARSE_ROWS, Window, is_crowded, value_range, window_over
+from .slots import SPARSE_ROWS, Window, is_crowded, slot_at, value_range, window_over
 from .splitting import list_slots, try_cuts
 
 # Columns of `Level.sums`. A minimum is kept as the maximum of its complement.

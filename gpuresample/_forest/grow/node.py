@@ -18,6 +18,7 @@ from .layout import (
     SCALE_BITS,
     SQUARES_SHIFT,
     TREE_WEIGHT,
+    WEIGHT_MASK,
     Growth,
     Node,
     Settings,
@@ -126,6 +127,10 @@ def target_span(low: int, high: int, growth: Growth) -> float:
     return max(growth.targets[u64(high)] - growth.targets[u64(low)], 1e-290)
 
 
+def scaled_target(entry: int, origin: float, scale: float, growth: Growth) -> int:
+    return i64((growth.targets[u64(code_of(entry))] - origin) * scale)
+
+
 def flag_classes(
     team: Team, start: int, stop: int, node: Node, growth: Growth, cells: Array
 ) -> None:
@@ -168,23 +173,33 @@ def write_amounts(
     total = 0
     total_sum = 0
     squares = 0
-    for place in range(start + team.lane, stop, team.width):
-        entry = entries[u64(place)]
-        weight = weight_of(entry, node.tree, growth, settings)
-        if shift > 0:
-            weight = max((weight + (1 << shift >> 1)) >> shift, 1)
-        amount = (rows_in(entry, settings) << ROWS_SHIFT) + weight
-        total += amount
-        growth.amounts[u64(2 * place)] = amount
-        if cells == 2:
-            value = i64((growth.targets[u64(code_of(entry))] - origin) * scale)
-            growth.amounts[u64(2 * place + 1)] = weight * value
-            total_sum += weight * value
-            if has_categories:
-                squares += weight * (value >> SQUARES_SHIFT) * (value >> SQUARES_SHIFT)
-        else:
-            growth.amounts[u64(2 * place + 1)] = i64(class_cells[u64(code_of(entry))])
-    squares = team_sum(team, squares) if has_categories else 0
+    if cells == 2 and not settings.is_weighted and shift == 0:  # the usual case, in a tight loop
+        for place in range(start + team.lane, stop, team.width):
+            weight = entries[u64(place)] >> COUNT_SHIFT
+            weighted = weight * scaled_target(entries[u64(place)], origin, scale, growth)
+            growth.amounts[u64(2 * place)] = (1 << ROWS_SHIFT) + weight
+            growth.amounts[u64(2 * place + 1)] = weighted
+            total += (1 << ROWS_SHIFT) + weight
+            total_sum += weighted
+    else:
+        for place in range(start + team.lane, stop, team.width):
+            entry = entries[u64(place)]
+            weight = max(
+                (weight_of(entry, node.tree, growth, settings) + (1 << shift >> 1)) >> shift, 1
+            )
+            if cells == 2:
+                second = weight * scaled_target(entry, origin, scale, growth)
+            else:
+                second = i64(class_cells[u64(code_of(entry))])
+            growth.amounts[u64(2 * place)] = (rows_in(entry, settings) << ROWS_SHIFT) + weight
+            growth.amounts[u64(2 * place + 1)] = second
+            total += (rows_in(entry, settings) << ROWS_SHIFT) + weight
+            total_sum += second
+    if has_categories and cells == 2:
+        for place in range(start + team.lane, stop, team.width):
+            value = scaled_target(entries[u64(place)], origin, scale, growth) >> SQUARES_SHIFT
+            squares += (growth.amounts[u64(2 * place)] & WEIGHT_MASK) * value * value
+        squares = team_sum(team, squares)
     least = least_weight(node, extent, growth, settings)
     return Totals(cells, team_sum(team, total), team_sum(team, total_sum), squares, least)
 

@@ -17,6 +17,7 @@ from .layout import (
     COUNT_SHIFT,
     CREDIT,
     CUT,
+    CUT_SLOT,
     DECREASE,
     FEATURE,
     FULL_CREDIT,
@@ -27,7 +28,9 @@ from .layout import (
     LOW_CODE,
     MAX_RANK,
     MISSING_RIGHT,
+    NEXT_SLOT,
     SCALE_BITS,
+    SLOTS,
     SPLIT_LINK,
     SPLIT_PLACE,
     TREE,
@@ -38,6 +41,7 @@ from .layout import (
     Settings,
 )
 from .node import LEFT_KEY, Extent, node_word, target_span
+from .slots import stored_slot
 
 _BITS_PER_NAT = 1.4426950408889634
 
@@ -83,6 +87,20 @@ def count_sides(
     return n_left, n_rows - n_left
 
 
+def _send(entry: int, is_left: int, left: int, right: int, target: Array) -> tuple[int, int]:
+    # A mask, since a branch here could not be predicted.
+    target[u64(right + ((left - right) & -is_left))] = entry
+    return left + is_left, right + is_left - 1
+
+
+def _key(rank: int, cut: int, entry: int) -> int:
+    """Count ranks from the cut, modulo their range.
+
+    The last row on the left then has the largest key, and the first on the right the smallest.
+    """
+    return ((rank - cut - 1) & MAX_RANK) << ROW_BITS | entry & ROW_MASK
+
+
 def move_rows(
     team: Team,
     start: int,
@@ -96,29 +114,49 @@ def move_rows(
 ) -> tuple[int, int, int]:
     """Write this lane's left rows upwards from ``left``, and the others downwards from ``right``.
 
-    Return the end of the team's left rows, and the keys of the two rows beside the cut. A key counts
-    ranks from the cut, modulo their range: so the last row on the left has the largest, and the
-    first on the right the smallest.
+    Return the end of the team's left rows, and the keys of two rows beside the cut.
     """
     source = growth.entries[node.depth & 1]
     target = growth.entries[~node.depth & 1]
-    ranks = binned.ranks[u64(best[FEATURE])]
-    is_categorical = binned.n_levels[u64(best[FEATURE])] < 0
+    feature = best[FEATURE]
+    ranks = binned.ranks[u64(feature)]
     cut = best[CUT]
     missing_right = best[MISSING_RIGHT]
     below = 0
     above = 1 << COUNT_SHIFT
-    for place in range(start + team.lane, stop, team.width):
-        entry = source[u64(place)]
-        rank = i64(ranks[u64(entry & ROW_MASK)])
-        is_left = _goes_left(rank, is_categorical, cut, missing_right, best)
-        # A mask, since a branch here could not be predicted.
-        target[u64(right + ((left - right) & -is_left))] = entry
-        left += is_left
-        right += is_left - 1
-        key = ((rank - cut - 1) & MAX_RANK) << ROW_BITS | entry & ROW_MASK
-        below = max(below, key)
-        above = min(above, key)
+    if best[CUT_SLOT] < 0:
+        for place in range(start + team.lane, stop, team.width):
+            entry = source[u64(place)]
+            rank = i64(ranks[u64(entry & ROW_MASK)])
+            left, right = _send(
+                entry, _goes_left(rank, False, cut, missing_right, best), left, right, target
+            )
+            below = max(below, _key(rank, cut, entry))
+            above = min(above, _key(rank, cut, entry))
+    elif binned.n_levels[u64(feature)] < 0:
+        for place in range(start + team.lane, stop, team.width):
+            is_left = _goes_left(stored_slot(source[u64(place)], feature, binned), True, 0, 0, best)
+            left, right = _send(source[u64(place)], is_left, left, right, target)
+    else:
+        # The stored slots are in the cache, and only rows in the two beside the cut need ranks.
+        lower = best[CUT_SLOT]
+        upper = best[NEXT_SLOT]
+        for place in range(start + team.lane, stop, team.width):
+            slot = stored_slot(source[u64(place)], feature, binned)
+            is_left = _goes_left(slot, False, lower, missing_right, best)
+            left, right = _send(source[u64(place)], is_left, left, right, target)
+        is_exact = binned.n_levels[u64(feature)] < SLOTS
+        for place in range(start + team.lane, stop, team.width):
+            slot = stored_slot(source[u64(place)], feature, binned)
+            if (slot - lower) * (slot - upper) == 0:
+                key = _key(i64(ranks[u64(source[u64(place)] & ROW_MASK)]), cut, source[u64(place)])
+                below = max(below, key)
+                above = min(above, key)
+                # If all rows of a slot have one value, any of them will do.
+                lower = -1 if is_exact and slot == lower else lower
+                upper = -1 if is_exact and slot == upper else upper
+                if max(lower, upper) < 0:
+                    break
     return team_max(team, left), team_max(team, below), -team_max(team, -above)
 
 
@@ -147,7 +185,8 @@ def record_split(
     record[SPLIT_LINK] = link
     record[BELOW] = below & ROW_MASK
     # Only missing values may lie on the right.
-    record[ABOVE] = above & ROW_MASK if above >> ROW_BITS != MAX_RANK - best[CUT] else -1
+    has_above = above >> ROW_BITS < MAX_RANK - best[CUT]
+    record[ABOVE] = above & ROW_MASK if has_above else -1
     record[SPLIT_PLACE] = node.place
     record[DECREASE] = i64(decrease * (1 / GAIN_UNIT))
     record[TREE] = node.tree

@@ -10,7 +10,7 @@ from gpuresample._backend import Array
 from gpuresample._backend.kernel import Team, i64, team_max, u64
 
 from ..layout import ROW_MASK
-from .layout import MAX_RANK, SLOTS
+from .layout import MAX_RANK, SLOTS, BinnedFeatures
 
 # The binary places of the factor that maps a window's ranks onto slots.
 _STRETCH_BITS = 32
@@ -66,3 +66,15 @@ def value_range(
         low = min(low, (value - 1) & MAX_RANK)
         high = max(high, value)
     return 1 - team_max(team, -low), team_max(team, high)
+
+
+def stored_slot(entry: int, feature: int, binned: BinnedFeatures) -> int:
+    return i64(
+        binned.slots[u64((entry & ROW_MASK) * binned.row_stride + feature * binned.feature_stride)]
+    )
+
+
+def slot_at(entry: int, feature: int, window: Window, binned: BinnedFeatures) -> int:
+    if window.is_stored:
+        return stored_slot(entry, feature, binned)
+    return slot_of(binned.ranks[u64(feature), u64(entry & ROW_MASK)], window)

@@ -13,6 +13,7 @@ from .layout import (
     CHOICE,
     CREDIT,
     CUT,
+    CUT_SLOT,
     FEATURE,
     FULL_CREDIT,
     GAIN,
@@ -20,6 +21,7 @@ from .layout import (
     LEFT_AMOUNTS,
     LEFT_SUMS,
     MISSING_RIGHT,
+    NEXT_SLOT,
     NO_SPLIT,
     ORDER,
     ROWS_SHIFT,
@@ -66,27 +68,38 @@ def _x_log_x(weight: int, settings: Settings) -> float:
 
 
 def _class_gain(
-    place: int, skip: int, count: int, weight: int, totals: Totals, left: Array, settings: Settings
+    place: int,
+    skip: int,
+    count: int,
+    weight: int,
+    squares: int,
+    totals: Totals,
+    left: Array,
+    settings: Settings,
 ) -> int:
     """Return the gain of the cut after a place. With ``skip``, the first slot goes right."""
     whole = totals.amount & WEIGHT_MASK
+    at = totals.cells * place
+    last = totals.cells * (count - 1)
+    if settings.is_entropy:
+        information = _x_log_x(whole, settings) - (
+            _x_log_x(weight, settings) + _x_log_x(whole - weight, settings)
+        )
+        for cell in range(1, totals.cells):
+            own = left[u64(at + cell)] - (left[u64(cell)] if skip else 0)
+            both = left[u64(last + cell)]
+            information += (
+                _x_log_x(own, settings) + _x_log_x(both - own, settings) - _x_log_x(both, settings)
+            )
+        return i64(max(information, 0.0) / f64(whole) / GAIN_UNIT)
     left_squares = 0
     right_squares = 0
-    squares = 0
-    information = 0.0
     for cell in range(1, totals.cells):
-        own = left[u64(totals.cells * place + cell)] - skip * left[u64(cell)]
-        both = left[u64(totals.cells * (count - 1) + cell)]
-        if settings.is_entropy:
-            sides = _x_log_x(own, settings) + _x_log_x(both - own, settings)
-            information += sides - _x_log_x(both, settings)
+        own = (left[u64(at + cell)] - (left[u64(cell)] if skip else 0)) & WEIGHT_MASK
+        rest = (left[u64(last + cell)] - own) & WEIGHT_MASK
         left_squares += own * own
-        right_squares += (both - own) * (both - own)
-        squares += both * both
-    if not settings.is_entropy:
-        return gini_gain(weight, left_squares, right_squares, squares, totals)
-    sides = _x_log_x(weight, settings) + _x_log_x(whole - weight, settings)
-    return i64(max(information + (_x_log_x(whole, settings) - sides), 0.0) / f64(whole) / GAIN_UNIT)
+        right_squares += rest * rest
+    return gini_gain(weight, left_squares, right_squares, squares, totals)
 
 
 def _best_cut(
@@ -105,10 +118,15 @@ def _best_cut(
             gain = (variance_gain(amount & WEIGHT_MASK, total, mean, totals) | TIE_MASK) - place
             top = max(top, gain if leaves_enough(amount, totals, settings) else NO_SPLIT)
     else:
+        squares = 0
+        for cell in range(totals.cells * (count - 1) + 1, totals.cells * count):
+            squares += left[u64(cell)] * left[u64(cell)]
         for place in range(skip + team.lane, count - 1 + skip, team.width):
             amount = scratch[u64(LEFT_AMOUNTS + place)] - skipped
             if leaves_enough(amount, totals, settings):
-                gain = _class_gain(place, skip, count, amount & WEIGHT_MASK, totals, left, settings)
+                gain = _class_gain(
+                    place, skip, count, amount & WEIGHT_MASK, squares, totals, left, settings
+                )
                 top = max(top, (gain | TIE_MASK) - place)
     return team_max(team, top)
 
@@ -131,6 +149,7 @@ def note_split(
     best[CHOICE] = choice
     best[FEATURE] = feature
     best[CUT] = cut
+    best[CUT_SLOT] = -1
     best[MISSING_RIGHT] = missing_right
     best[CREDIT] = FULL_CREDIT
 
@@ -201,6 +220,9 @@ def try_cuts(
         note_split(
             best, gain, choice, feature, last_rank(best[u64(ORDER + cut)], window), missing_right
         )
+        if window.is_stored:
+            best[CUT_SLOT] = best[u64(ORDER + cut)]
+            best[NEXT_SLOT] = best[u64(ORDER + cut + 1)] if cut + 1 < count else 0
         if is_categorical:
             best[CREDIT] = credit
             write_left_set(best, cut, count)

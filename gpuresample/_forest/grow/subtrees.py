@@ -12,7 +12,6 @@ from gpuresample._backend.kernel import (
     Kernel,
     Team,
     barrier,
-    bit_count,
     i64,
     team_kernel,
     team_scan,
@@ -20,7 +19,7 @@ from gpuresample._backend.kernel import (
 )
 
 from ..layout import ROW_BITS, SET_WORDS
-from .few_rows import classes_of_few, search_few
+from .few_rows import classes_of_few, pack_rows, search_few
 from .histograms import (
     BASES,
     FILL_CELLS,
@@ -132,8 +131,12 @@ def _search_histograms(
             n_cells += 2 * n_slots
             first += 1
         barrier()
-        if n_members > 0 and not is_alone:
-            fill_together(team, node.start, node.stop, entries, n_members, binned, growth)
+        member = 0
+        while member < n_members and not is_alone:
+            count = n_members - member
+            count = 3 if count == 5 or count == 6 or count == 9 else min(count, 4)  # none by itself
+            fill_together(team, node.start, node.stop, entries, member, count, binned, growth)
+            member += count
         member = 0
         is_refill = False
         while member < n_members:
@@ -212,53 +215,59 @@ def _search(
 ) -> int:
     """Try rounds of features for as long as all are constant, and return `Totals.cells`."""
     features = work.features[item]
-    class_cells = work.class_cells[item]
     n_features = i64(features.shape[0])
-    present = classes_of_few(team, node, extent, growth, settings)
-    cells = 2 if settings.n_classes <= 2 or bit_count(present) == 2 else 3
-    has_classes = settings.n_classes > 2 or settings.is_entropy > 0
-    totals = Totals(0, 0, 0, 0, 0)
-    per_round = (
-        1 if node.stop - node.start == 2 else settings.max_features
-    )  # as two rows tie in all
+    n = node.stop - node.start
+    cells = 2
+    first = 0
     drawn = 0
-    while team.scratch[GAIN] == CONSTANT and drawn < n_features:
-        first = drawn
-        drawn = min(drawn + per_round, n_features)
-        shuffle_features(team, node.key, first, drawn, features)
-        needs_histograms = present == 0
-        if present:
-            search_few(
-                team, node, extent, present, first, drawn, features, binned, growth, settings
+    present = classes_of_few(node, extent, growth, settings)
+    has_sets = False
+    if present:
+        few = pack_rows(team, node, extent, present, growth, settings)
+        cells = few.cells
+        while team.scratch[GAIN] == CONSTANT and drawn < n_features and not has_sets:
+            first = drawn
+            # Two rows split only one way, so the first feature that varies wins.
+            drawn = min(
+                drawn + (min(settings.max_features, 2) if n == 2 else settings.max_features),
+                n_features,
             )
+            shuffle_features(team, node.key, first, drawn, features)
+            search_few(team, n, few, first, drawn, features, binned, settings)
             for choice in range(first, drawn * binned.has_categories):
-                needs_histograms |= binned.n_levels[u64(features[u64(choice)])] < 0
-        if needs_histograms:
-            if totals.cells == 0:
-                if has_classes:
-                    flag_classes(team, node.start, node.stop, node, growth, class_cells)
-                    barrier()
-                    cells = number_classes(team, extent, settings, class_cells)
-                    barrier()
-                totals = write_amounts(
-                    team,
-                    node.start,
-                    node.stop,
-                    node,
-                    extent,
-                    cells,
-                    class_cells,
-                    binned.has_categories,
-                    growth,
-                    settings,
-                )
+                has_sets |= binned.n_levels[u64(features[u64(choice)])] < 0
+    if has_sets or not present:
+        class_cells = work.class_cells[item]
+        has_classes = settings.n_classes > 2 or settings.is_entropy > 0
+        if has_classes:
+            flag_classes(team, node.start, node.stop, node, growth, class_cells)
+            barrier()
+            cells = number_classes(team, extent, settings, class_cells)
+            barrier()
+        totals = write_amounts(
+            team,
+            node.start,
+            node.stop,
+            node,
+            extent,
+            cells,
+            class_cells,
+            binned.has_categories,
+            growth,
+            settings,
+        )
+        while has_sets or (team.scratch[GAIN] == CONSTANT and drawn < n_features):
+            if not has_sets:
+                first = drawn
+                drawn = min(drawn + settings.max_features, n_features)
+                shuffle_features(team, node.key, first, drawn, features)
             _search_histograms(
                 team,
                 node,
                 totals,
                 first,
                 drawn,
-                present > 0,
+                has_sets,
                 capacity,
                 item,
                 findings,
@@ -267,11 +276,11 @@ def _search(
                 settings,
                 work,
             )
-        barrier()
-    unshuffle_features(team, drawn, features)
-    if has_classes and totals.cells > 0:
-        for code in range(extent.low + team.lane, extent.high + 1, team.width):
+            has_sets = False
+            barrier()
+        for code in range(extent.low + team.lane, (extent.high + 1) * has_classes, team.width):
             class_cells[u64(code)] = u64(0)
+    unshuffle_features(team, drawn, features)
     return cells
 
 
