@@ -38,7 +38,7 @@ class Expansion(ast.NodeTransformer):
         called = self._called(node.value)
         self.generic_visit(node)
         is_new = hasattr(called, "_fields")
-        record = called if is_new else getattr(called, "__annotations__", {}).get("return")
+        record: Any = called if is_new else getattr(called, "__annotations__", {}).get("return")
         if not hasattr(record, "_fields"):
             return node
         self._fields[name := node.targets[0].id] = record._fields

@@ -124,7 +124,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     def _grow(
         self, data: tuple[Any, ...], is_continued: bool, wants_oob: bool
     ) -> tuple[dict[str, Any], DeviceTrees | None]:
-        """Return the fitted attributes and any trees that stay on a GPU, given what `_read` takes."""
+        """Return the fitted attributes, and any trees that stay on a GPU."""
         training = self._read(*data)
         fitted, runner, votes = training.fitted, training.runner, self._votes
         backend, (n, p) = runner.backend, training.X.shape

@@ -124,7 +124,7 @@ def test_a_seed_gives_the_same_trees_everywhere(backend, monkeypatch, n_classes,
     assert_array_equal(forest._means(X), expected._means(X))
     if hasattr(backend, "counts"):
         assert backend.counts["move_level"] > 0
-        assert backend.counts["grow_subtrees"] > 0
+        assert backend.counts["_grow_subtrees"] > 0
 
 
 @pytest.mark.parametrize("n_columns", [3, 300])

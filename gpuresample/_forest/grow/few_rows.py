@@ -35,8 +35,8 @@ from .node import (
 from .splitting import gini_gain, heavier_side, leaves_enough, mean_of, note_split, variance_gain
 
 FEW = 16
-# One int64 describes a cut. From the lowest bits up it has the left side's weight, the number of the
-# cut's scan, the side's rows, and its sum of targets or else a byte for each class but the first.
+# One int64 describes a cut. From the lowest bits up it has the left side's weight, the number of
+# the cut's scan, its rows, and its sum of targets or else a byte for each class but the first.
 _MAX_WEIGHT = 511
 _SCAN_SHIFT, _ROWS_SHIFT, _SUM_SHIFT = 9, 13, 22
 _MAX_SCANS = 16

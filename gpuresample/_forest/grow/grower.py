@@ -95,9 +95,9 @@ class Grower:
         self._subtree_rows = max(
             FEW, min(backend.tuning.subtree_rows, backend.batch_size(cost=self._row_cost))
         )
-        self._class_cells = (
-            SLOTS * (1 + targets.n_classes) * (limits.is_entropy or targets.n_classes > 2)
-        )
+        has_classes = limits.is_entropy or targets.n_classes > 2
+        # At least one, since CuPy's kernels cannot take a row of an empty array.
+        self._class_cells = SLOTS * (1 + targets.n_classes) if has_classes else 1
 
     def grow(self, runner: Runner, trees: range, add: Callable[[int, Trees, Any], None]) -> None:
         """Hand each batch's first number, trees and importances to ``add``, in any order."""
@@ -186,7 +186,7 @@ class Grower:
         backend = self._backend
         return Workspace(
             features=backend.empty((count, self._n_features), "int64"),
-            class_cells=backend.zeros((count, self._settings.n_classes), "uint64"),
+            class_cells=backend.zeros((count, max(self._settings.n_classes, 1)), "uint64"),
             histograms=backend.zeros((n_histograms, cells), "uint64"),
             left_weights=backend.empty((n_histograms, self._class_cells), "int64"),
         )

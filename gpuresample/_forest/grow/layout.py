@@ -103,7 +103,7 @@ class BinnedFeatures(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """A batch of growing trees. Most arrays have room for all rows in each tree, tree after tree."""
+    """A batch of growing trees. Most arrays have room for all rows, tree after tree."""
 
     #: (trees, 4) uint64 totals of each bag.
     trees: Array

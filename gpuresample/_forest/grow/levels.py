@@ -395,7 +395,7 @@ def split_level(
     settings: Settings,
     work: Workspace,
 ) -> None:
-    """Split these nodes, and put what must be grown further in two rows of ``children`` for each."""
+    """Split these nodes, and put what each leaves to be grown in two rows of ``children``."""
     xp, count, choices = backend.xp, nodes.shape[0], settings.max_features
     tile = backend.tuning.level_rows
     n_tiles = ceil_div(nodes[:, STOP] - nodes[:, START], tile)

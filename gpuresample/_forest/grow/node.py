@@ -165,7 +165,7 @@ def write_amounts(
     growth: Growth,
     settings: Settings,
 ) -> Totals:
-    """Write what each row adds to a slot: its amount, and its weighted target or its class's cell."""
+    """Write what each row adds to a slot: its amount, and its weighted target or class's cell."""
     entries = growth.entries[node.depth & 1]
     origin = growth.targets[u64(extent.low)]
     scale = (1 << SCALE_BITS) / target_span(extent.low, extent.high, growth)
@@ -217,6 +217,7 @@ def node_word(key: int, number: int) -> int:
 
 def shuffle_features(team: Team, key: int, first: int, stop: int, features: Array) -> None:
     """Do steps ``first .. stop - 1`` of a Fisher-Yates shuffle."""
+    barrier()
     if team.lane == 0:
         for place in range(first, stop):
             share = i64(u64(node_word(key, _FIRST_FEATURE + place)) >> u64(64 - _CHOICE_BITS))
@@ -229,6 +230,7 @@ def shuffle_features(team: Team, key: int, first: int, stop: int, features: Arra
 
 def unshuffle_features(team: Team, count: int, features: Array) -> None:
     """Put the features back in order after ``count`` steps, touching only what those moved."""
+    barrier()
     for place in range(team.lane, count, team.width):
         feature = features[u64(place)]
         features[u64(feature if feature >= count else place)] = feature
