@@ -44,7 +44,7 @@ class CpuBackend(Backend):
         subtree_rows=1 << 20,
         level_rows=1 << 30,
         histogram_cells=2560,
-        descent_rows=2048,
+        descent_rows=256,
         query_rows=256,
     )
 

@@ -36,6 +36,7 @@ from .inputs.targets import Targets
 from .layout import MAX_ROWS
 from .parameters import categories_of, key_of, limits_of
 from .predict.traversal import DESCENT_COST, DeviceTrees
+from .saved_nodes import to_saved
 from .training import Training, fit_needs
 from .trees import Collector, Trees
 
@@ -309,14 +310,17 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         kind = "classifier" if is_classifier(self) else "regressor"
         storage.write(path, kind, plain_option(self.get_params()), self.__dict__)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_nodes": to_saved(self._nodes)} if "_nodes" in state else state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_nodes" in state:
             if state["_format"] > storage.FORMAT_VERSION:
                 raise ValueError(
                     "This forest was pickled by a newer gpuresample. Upgrade to load it."
                 )
-            state = storage.ABSENT | state
-            storage.require_consistent(state)
+            state = storage.restored(storage.ABSENT | state)
             # A forest from a machine with a GPU must predict on one without.
             device = str(state["device"]).strip().lower()
             if device.startswith("cuda") and not any(

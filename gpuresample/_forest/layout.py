@@ -7,13 +7,14 @@ MAX_ROWS = ROW_MASK = (1 << ROW_BITS) - 1
 SET_WORDS = 4
 MAX_CATEGORIES = 64 * SET_WORDS - 1
 
-# A tree's node is two float64. VALUE is a threshold, the number of a set of categories, or a leaf's
-# prediction: a number, or a row of the class shares. LINK is LEAF, or an integer of these fields.
+# A tree's node is two cells. VALUE is a float64: a threshold, the number of a set of categories, or
+# a leaf's prediction, which is a number or a row of the class shares. LINK has the fields below.
 VALUE, LINK = range(2)
-LEAF = -1.0
-# The left child's number in its tree; the right one follows it.
-CHILD = (1 << 29) - 1
-MISSING_RIGHT_SHIFT = 29
-IS_CATEGORICAL = 1 << 30
-FEATURE_SHIFT = 31
+IS_SPLIT = 1
+# The first cell, in its tree, of a split's left child or of a leaf itself. So adding 1 to a link
+# leads from a split to its right child, and keeps a row at a leaf.
+CHILD = (1 << 30) - 2
+MISSING_RIGHT_SHIFT = 30
+IS_CATEGORICAL = 1 << 31
+FEATURE_SHIFT = 32
 MAX_COLUMNS = 1 << 22

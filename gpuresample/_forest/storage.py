@@ -15,7 +15,8 @@ import numpy as np
 from .bags.weighted import BagWeights
 from .inputs.columns import split_as_sets
 from .layout import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
-from .trees import Trees, find_fault
+from .saved_nodes import find_fault, from_saved, to_saved
+from .trees import Trees
 
 FORMAT_VERSION = 2
 _MAGIC = "gpuresample forest"
@@ -57,6 +58,7 @@ def write(path: Any, kind: str, params: dict[str, Any], fitted: dict[str, Any]) 
         params["random_state"] = None  # the key that it gave is saved
     params |= {k: list(params[k].items()) for k in _BY_CLASS if isinstance(params.get(k), dict)}
     arrays = {name: fitted[name] for name in _ARRAYS if fitted.get(name) is not None}
+    arrays["_nodes"] = to_saved(arrays["_nodes"])
     header = {
         "format": _MAGIC,
         "version": fitted["_format"],
@@ -156,11 +158,11 @@ def _contents(
         header["kind"] == "classifier"
     ):
         raise ValueError("it is of no known kind")
-    require_consistent(fitted)
-    return header["kind"], params, fitted
+    return header["kind"], params, restored(fitted)
 
 
-def require_consistent(fitted: dict[str, Any]) -> None:
+def restored(fitted: dict[str, Any]) -> dict[str, Any]:
+    """Check saved attributes, and return them as a forest holds them."""
     if any(type(fitted[name]) is not kind for name, kind in _SCALARS.items()):
         raise ValueError("a size has the wrong type")
     n, p, units, categories = (
@@ -197,3 +199,4 @@ def require_consistent(fitted: dict[str, Any]) -> None:
         raise ValueError("its categories are wrong")
     if fault := find_fault(Trees(*(fitted[name] for name in _TREES)), p, sets, n_classes):
         raise ValueError(fault)
+    return fitted | {"_nodes": from_saved(fitted["_nodes"], fitted["_roots"])}

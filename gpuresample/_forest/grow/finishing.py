@@ -7,7 +7,7 @@ import numpy as np
 from gpuresample._backend import Array, ceil_div
 from gpuresample._backend.kernel import Team, atomic_add, f64, i64, team_kernel, team_sum, u64
 
-from ..layout import FEATURE_SHIFT, IS_CATEGORICAL, LEAF, LINK, SET_WORDS, VALUE
+from ..layout import FEATURE_SHIFT, IS_CATEGORICAL, IS_SPLIT, LINK, SET_WORDS, VALUE
 from ..trees import Trees
 from .binning import Binned
 from .layout import (
@@ -48,7 +48,13 @@ def _node_at(place: int, tree: int, kept: _Records) -> int:
 
 @team_kernel()
 def _link_nodes(
-    item: int, team: Team, n_rows: int, kept: _Records, nodes: Array, importances: Array
+    item: int,
+    team: Team,
+    n_rows: int,
+    kept: _Records,
+    values: Array,
+    links: Array,
+    importances: Array,
 ) -> None:
     """Write the leaves and splits of a tile of the records, and add up the splits' decreases."""
     for number in range(
@@ -56,13 +62,14 @@ def _link_nodes(
     ):
         record = kept.records[u64(number)]
         tree = record[TREE]
-        leaf = nodes[u64(_node_at(record[LEAF_PLACE], tree, kept))]
-        leaf[VALUE] = kept.values[u64(max(record[LEAF_CODE], 0))]
-        leaf[LINK] = LEAF
+        first = kept.numbers[tree * n_rows]
+        leaf = _node_at(record[LEAF_PLACE], tree, kept)
+        values[u64(leaf), VALUE] = kept.values[u64(max(record[LEAF_CODE], 0))]
+        links[u64(leaf), LINK] = 2 * (leaf - (2 * first - tree))
         if record[SPLIT_PLACE] >= 0:
-            split = nodes[u64(_node_at(record[SPLIT_PLACE], tree, kept))]
-            split[VALUE] = _LARGEST if record[ABOVE] < 0 else kept.thresholds[u64(number)]
-            split[LINK] = f64(record[SPLIT_LINK] + 2 * (number - kept.numbers[tree * n_rows]) - 1)
+            split = u64(_node_at(record[SPLIT_PLACE], tree, kept))
+            values[split, VALUE] = _LARGEST if record[ABOVE] < 0 else kept.thresholds[u64(number)]
+            links[split, LINK] = record[SPLIT_LINK] + 2 * (2 * (number - first) - 1) + IS_SPLIT
             feature = u64(record[SPLIT_LINK] >> FEATURE_SHIFT)
             atomic_add(importances[u64(tree)], feature, u64(record[DECREASE]))
 
@@ -111,17 +118,18 @@ def finish(
     records = xp.take(growth.records, starts, axis=0)
     features = records[:, SPLIT_LINK] >> FEATURE_SHIFT
     thresholds = binned.thresholds(features, records[:, BELOW], records[:, ABOVE])
-    nodes, decreases = (
-        backend.empty((2 * count - n_trees, 2)),
-        backend.zeros((n_trees, n_features), "uint64"),
-    )
+    nodes = backend.empty((2 * count - n_trees, 2), "int64")
+    as_floats = backend.view(nodes, "float64")
+    decreases = backend.zeros((n_trees, n_features), "uint64")
     kept = _Records(records, numbers, thresholds, values)
-    backend.launch(_link_nodes, ceil_div(count, _TILE), n_rows, kept, nodes, decreases, lanes=_TILE)
+    backend.launch(
+        _link_nodes, ceil_div(count, _TILE), n_rows, kept, as_floats, nodes, decreases, lanes=_TILE
+    )
 
     def write(which: Array, column: int, values: Array) -> None:
         places, trees = (xp.take(records[:, one], which) for one in (column, TREE))
         at = 2 * xp.take(numbers, places >> 1) - trees - 1 + (places & 1)
-        backend.put(nodes[:, VALUE], at, backend.to_float64(values))
+        backend.put(as_floats[:, VALUE], at, backend.to_float64(values))
 
     sets, shares = backend.empty((0, SET_WORDS), "int64"), backend.empty((0, settings.n_classes))
     if binned.features.has_categories:

@@ -115,7 +115,9 @@ class Grower:
         )
         batch = self._backend.batch_size(cost=cost, n_bytes=n_bytes, large=True)
         batch = len(trees) if shares_nodes else min(batch, ceil_div(len(trees), runner.threads))
-        runner.run(grow_batch, len(trees), max(1, min(batch, CHILD // self._n_rows)), label="trees")
+        runner.run(
+            grow_batch, len(trees), max(1, min(batch, CHILD // 2 // self._n_rows)), label="trees"
+        )
 
     def _plant(self, first: int, stop: int) -> tuple[Growth, Array]:
         backend, xp, n_trees, n = self._backend, self._backend.xp, stop - first, self._n_rows

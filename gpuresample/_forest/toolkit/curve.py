@@ -14,7 +14,7 @@ from gpuresample._inputs.options import fraction
 
 from ..base import Forest, Where
 from ..layout import VALUE
-from ..predict.traversal import FlatTrees, add_leaf
+from ..predict.descent import FlatTrees, add_leaf
 from .errors import OobError, default_errors
 from .on_device import ForestOnDevice, no_oob_rows, on_device
 
@@ -91,7 +91,7 @@ def _add_trees(
         ):
             leaf = leaves[tree, u64(row)]
             if leaf >= 0:
-                value = trees.nodes[u64(2 * (trees.roots[tree] + leaf) + VALUE)]
+                value = trees.values[u64(2 * (trees.roots[tree] + leaf) + VALUE)]
                 add_leaf(value, 1.0, trees.shares, totals[u64(row)])
             if leaf >= 0 or tree == 0:
                 predictions[tree, u64(row)] = _prediction(totals[u64(row)], trees.shares.shape[1])

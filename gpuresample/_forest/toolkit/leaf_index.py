@@ -53,7 +53,7 @@ class LeafIndex:
 
     def __init__(self, leaves: Array, trees: DeviceTrees, runner: Runner) -> None:
         self.backend = backend = runner.backend
-        xp, (n_trees, n), n_nodes = backend.xp, leaves.shape, trees.flat.nodes.shape[0] // 2
+        xp, (n_trees, n), n_nodes = backend.xp, leaves.shape, trees.flat.links.shape[0] // 2
         backend.require_memory(
             4 * n * n_trees + 8 * n_nodes, "The index of the leaves", "Use fewer rows or trees."
         )

@@ -125,7 +125,7 @@ class ForestOnDevice:
         """Return each leaf's value or vote; NaN for the leaf -1."""
         xp, is_leaf = self.backend.xp, leaves >= 0
         nodes = self.trees.flat.roots[trees.start : trees.stop][:, None] + xp.maximum(leaves, 0)
-        values = xp.take(self.trees.flat.nodes, xp.reshape(2 * nodes + VALUE, (-1,)))
+        values = xp.take(self.trees.flat.values, xp.reshape(2 * nodes + VALUE, (-1,)))
         if self.trees.n_classes:
             codes = xp.where(xp.reshape(is_leaf, (-1,)), values, 0.0)
             values = xp.take(self.leaf_classes, xp.astype(codes, xp.int64))

@@ -9,8 +9,9 @@ from gpuresample._backend import Array, ceil_div
 from gpuresample._backend.kernel import Team, f64, i64, solo_kernel, tile_of, u64
 from gpuresample._draws.resampler import Resampler
 
-from ..layout import FEATURE_SHIFT, LINK, ROW_BITS, ROW_MASK, VALUE
-from ..predict.traversal import DESCENT_COST, FlatTrees, child_for
+from ..layout import FEATURE_SHIFT, IS_SPLIT, LINK, ROW_BITS, ROW_MASK, VALUE
+from ..predict.descent import FlatTrees, child_for
+from ..predict.traversal import DESCENT_COST
 from .on_device import ForestOnDevice
 
 # It differs from the stream of uniform bags, since the key may be the forest's own.
@@ -55,22 +56,21 @@ def _follow_row(
 
     No other group can change the row's leaf. The last group holds the features that stay.
     """
-    nodes = trees.nodes
     stamps[stamps.shape[0] - 1] = stamp
     count = 0
-    start = 2 * root
-    while nodes[u64(start + LINK)] >= 0:
-        link = i64(nodes[u64(start + LINK)])
+    start = root
+    while trees.links[u64(start + LINK)] & IS_SPLIT:
+        link = trees.links[u64(start + LINK)]
         feature = u64(link >> FEATURE_SHIFT)
-        child = child_for(own[feature], nodes[u64(start + VALUE)], link, trees.sets)
-        other = child_for(donor[feature], nodes[u64(start + VALUE)], link, trees.sets)
+        child = child_for(own[feature], trees.values[u64(start + VALUE)], link, trees.sets)
+        other = child_for(donor[feature], trees.values[u64(start + VALUE)], link, trees.sets)
         group = u64(group_of[feature])
         turns = i64(other != child) & i64(stamps[group] != stamp)
         stamps[group] = max(stamps[group], stamp * turns)
         detours[u64(count)] = other << ROW_BITS | i64(group)
         count += turns
-        start = 2 * (root + child)
-    return nodes[u64(start + VALUE)], count
+        start = root + child
+    return trees.values[u64(start + VALUE)], count
 
 
 @solo_kernel()
@@ -87,7 +87,7 @@ def _shuffle_rows(
     """Sum each class's rise in loss for each group, and in a last column the class's weight."""
     tree, first, stop = tile_of(item, i64(oob.rows.shape[1]), oob.part_size)
     n_classes = i64(trees.shares.shape[1])
-    root = trees.roots[tree]
+    root = 2 * trees.roots[tree]
     stamps = workspace[item][0]
     detours = workspace[item][1]
     for place in range(first, stop):
@@ -100,15 +100,15 @@ def _shuffle_rows(
         own_loss = _loss(value, data.truth[row], n_classes, data.leaf_classes)
         rise = rises[item][i64(data.truth[row]) if n_classes > 0 else 0]
         rise[rise.shape[0] - 1] += data.weights[row]
-        # All detours take a step in turn, so that their loads overlap.
+        # Each group's path takes one step before any takes the next, so that their loads overlap.
         while count > 0:
             kept = 0
             for detour in range(count):
                 group = detours[u64(detour)] & ROW_MASK
-                start = 2 * (root + (detours[u64(detour)] >> ROW_BITS))
-                value = trees.nodes[u64(start + VALUE)]
-                link = i64(trees.nodes[u64(start + LINK)])
-                if link < 0:
+                start = root + (detours[u64(detour)] >> ROW_BITS)
+                value = trees.values[u64(start + VALUE)]
+                link = trees.links[u64(start + LINK)]
+                if link & IS_SPLIT == 0:
                     loss = _loss(value, data.truth[row], n_classes, data.leaf_classes)
                     rise[u64(group)] += data.weights[row] * (loss - own_loss)
                 else:
