@@ -170,9 +170,13 @@ def search_few(
     If any value is missing, a feature has two scans: with those values last, and then first.
     """
     scratch = team.scratch
-    mean = mean_of(totals) & ((1 << 31) - 1)
+    mean = mean_of(totals)
     first_scan = first << binned.has_missing
-    while first_scan < stop << binned.has_missing:
+    perfect = 1 << 62  # no later feature could beat a split into two pure sides
+    if settings.n_classes > 0 and totals.cells == 2:
+        of_second = (totals.sum + _MAX_WEIGHT) >> SCALE_BITS
+        perfect = variance_gain(of_second, totals.sum, mean, totals) & ~TIE_MASK
+    while first_scan < stop << binned.has_missing and scratch[GAIN] < perfect:
         n_scans = min((stop << binned.has_missing) - first_scan, _MAX_SCANS >> i64(n > FEW >> 1))
         _list_cuts(team, n, first_scan, n_scans, features, binned)
         top = CONSTANT

@@ -97,7 +97,7 @@ class Grower:
         )
         has_classes = limits.is_entropy or targets.n_classes > 2
         # At least one, since CuPy's kernels cannot take a row of an empty array.
-        self._class_cells = SLOTS * (1 + targets.n_classes) if has_classes else 1
+        self._class_cells = (SLOTS + 1) * (1 + targets.n_classes) if has_classes else 1
 
     def grow(self, runner: Runner, trees: range, add: Callable[[int, Trees, Any], None]) -> None:
         """Hand each batch's first number, trees and importances to ``add``, in any order."""

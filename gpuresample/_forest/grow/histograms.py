@@ -11,6 +11,7 @@ from gpuresample._backend.kernel import (
     barrier,
     clear_tally,
     i64,
+    prefetch,
     read_tally,
     tally,
     tally_pair,
@@ -39,6 +40,8 @@ MAX_MEMBERS = 32
 SOURCES = SEARCH_CELLS
 BASES = SOURCES + MAX_MEMBERS
 FILL_CELLS = BASES + MAX_MEMBERS
+# Rows between the one whose slots are fetched and the one that is added.
+_AHEAD = 24
 
 
 def fill_together(
@@ -66,6 +69,10 @@ def fill_together(
     base_d = team.scratch[u64(BASES + first + min(count - 1, 3))]
     for place in range(start + team.lane, stop, team.width):
         row = (entries[u64(place)] & ROW_MASK) * binned.row_stride
+        prefetch(
+            slots,
+            (entries[u64(min(place + _AHEAD, stop - 1))] & ROW_MASK) * binned.row_stride + source_a,
+        )
         amount = growth.amounts[u64(2 * place)]
         weighted = growth.amounts[u64(2 * place + 1)]
         tally_pair(team, base_a + 2 * i64(slots[u64(row + source_a)]), amount, weighted)
@@ -85,12 +92,11 @@ def fill_one(
     feature: int,
     window: Window,
     cells: int,
-    marks: bool,
     classes: Array,
     binned: BinnedFeatures,
     growth: Growth,
 ) -> None:
-    """Fill one feature's histogram at the first counter. A lone lane can also mark the slots."""
+    """Fill one feature's histogram at the first counter."""
     for place in range(start + team.lane, stop, team.width):
         slot = slot_at(entries[u64(place)], feature, window, binned)
         amount = growth.amounts[u64(2 * place)]
@@ -100,12 +106,21 @@ def fill_one(
         else:
             tally(team, 2 * slot, amount)
             atomic_add(classes, u64(cells * slot + second), u64(amount & WEIGHT_MASK))
-        if marks:
-            team.scratch[u64(MARKS + (slot >> 6))] |= 1 << (slot & 63)
 
 
-def list_marked(team: Team) -> int:
-    """List the marked slots in ORDER, in time that grows with their number, and return that."""
+def list_used(
+    team: Team,
+    start: int,
+    stop: int,
+    entries: Array,
+    feature: int,
+    window: Window,
+    binned: BinnedFeatures,
+) -> int:
+    """List a few rows' slots in ORDER, and return their number. Only a lone lane may do this."""
+    for place in range(start, stop):
+        slot = slot_at(entries[u64(place)], feature, window, binned)
+        team.scratch[u64(MARKS + (slot >> 6))] |= 1 << (slot & 63)
     count = 0
     for word in range(SET_WORDS):
         marks = team.scratch[MARKS + word]
@@ -157,12 +172,13 @@ def accumulate(team: Team, base: int, count: int, is_listed: bool, empties: bool
 
 
 def accumulate_classes(team: Team, count: int, cells: int, classes: Array, left: Array) -> None:
-    """Empty the classes' weights in the listed slots into running totals."""
-    for cell in range(1 + team.lane, cells, team.width):
-        total = 0
-        for place in range(count):
-            at = u64(cells * team.scratch[u64(ORDER + place)] + cell)
-            total += i64(classes[at])
-            classes[at] = u64(0)
-            left[u64(cells * place + cell)] = total
+    """Empty the classes' weights in the listed slots into running totals, which start at zero."""
+    for cell in range(team.lane, cells, team.width):
+        left[u64(cell)] = 0
+    for place in range(count):
+        source = cells * team.scratch[u64(ORDER + place)]
+        for cell in range(team.lane, cells, team.width):
+            before = left[u64(cells * place + cell)]
+            left[u64(cells * (place + 1) + cell)] = before + i64(classes[u64(source + cell)])
+            classes[u64(source + cell)] = u64(0)
     barrier()

@@ -42,7 +42,6 @@ from .layout import (
     WEIGHT_MASK,
     BinnedFeatures,
     Growth,
-    Node,
     Settings,
     Workspace,
 )
@@ -60,7 +59,7 @@ from .node import (
     write_amounts,
 )
 from .partition import child_of, count_sides, impurity_decrease, move_rows, record_split
-from .slots import SPARSE_ROWS, Window, is_crowded, slot_at, value_range, window_over
+from .slots import Window, is_crowded, slot_at, value_range, window_over
 from .splitting import list_slots, try_cuts
 
 # Columns of `Level.sums`. A minimum is kept as the maximum of its complement.
@@ -106,9 +105,8 @@ def _feature(number: int, choice: int, level: Level, settings: Settings, work: W
     return work.features[number, place]
 
 
-def _window(node: Node, n_levels: int, ends: Array) -> Window:
-    is_own = n_levels >= SLOTS and node.stop - node.start <= SPARSE_ROWS
-    is_own |= is_crowded(MAX_RANK + 1 - i64(ends[0]), i64(ends[1]), n_levels)
+def _window(n_levels: int, ends: Array) -> Window:
+    is_own = is_crowded(MAX_RANK + 1 - i64(ends[0]), i64(ends[1]), n_levels)
     low = MAX_RANK + 1 - i64(ends[2]) if is_own else 1
     return window_over(low, i64(ends[3]) if is_own else max(n_levels, -n_levels), not is_own)
 
@@ -197,7 +195,7 @@ def encode_level(
             low = MAX_RANK + 1
             high = 0
             # The node is crowded only if each of its tiles is, so other tiles read no ranks.
-            if stop - start <= SPARSE_ROWS or is_crowded(first, last, binned.n_levels[feature]):
+            if is_crowded(first, last, binned.n_levels[feature]):
                 low, high = value_range(team, start, stop, entries, binned.ranks[feature], 0, 1)
             if team.lane == 0:
                 ends = level.ranges[number][choice]
@@ -229,7 +227,7 @@ def fill_level(
         feature = _feature(number, choice, level, settings, work)
         if feature < 0:
             break
-        window = _window(node, binned.n_levels[feature], level.ranges[number][choice])
+        window = _window(binned.n_levels[feature], level.ranges[number][choice])
         histogram = work.histograms[number * settings.max_features + choice]
         for place in range(start + team.lane, stop, team.width):
             slot = slot_at(growth.entries[node.depth & 1, u64(place)], feature, window, binned)
@@ -276,7 +274,7 @@ def search_level(
             i64(sums[_CELLS]), i64(sums[_AMOUNT]), i64(sums[_SUM]), i64(sums[_SQUARES]), least
         )
         is_categorical = binned.n_levels[feature] < 0
-        window = _window(node, binned.n_levels[feature], level.ranges[number][choice])
+        window = _window(binned.n_levels[feature], level.ranges[number][choice])
         histogram = work.histograms[item]
         left = work.left_weights[item]
         for slot in range(team.lane, window.n_slots, team.width):

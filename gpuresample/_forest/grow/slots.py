@@ -17,8 +17,6 @@ _STRETCH_BITS = 32
 # The stretch that gives each rank a slot of its own.
 _EXACT = 1 << _STRETCH_BITS
 _ENOUGH_SLOTS = 64
-#: A node of no more entries always has its own window.
-SPARSE_ROWS = 124
 
 
 class Window(NamedTuple):

@@ -4,6 +4,8 @@ No product here feeds an addition of floats, which a GPU would fuse and a CPU wo
 squared-error gains are the same on both.
 """
 
+import numpy as np
+
 from gpuresample._backend import Array
 from gpuresample._backend.kernel import Team, f64, i64, log, team_max, u64
 
@@ -41,7 +43,7 @@ def leaves_enough(left: int, totals: Totals, settings: Settings) -> bool:
 
 
 def mean_of(totals: Totals) -> int:
-    return i64(u64(totals.sum) // u64(totals.amount & WEIGHT_MASK))
+    return i64(u64(totals.sum) // u64(totals.amount & WEIGHT_MASK)) & WEIGHT_MASK
 
 
 def variance_gain(weight: int, total: int, mean: int, totals: Totals) -> int:
@@ -49,7 +51,7 @@ def variance_gain(weight: int, total: int, mean: int, totals: Totals) -> int:
     whole = totals.amount & WEIGHT_MASK
     # Left minus right deviations from the mean; a mirrored split gives the same square.
     contrast = f64(2 * (total - mean * weight) + (mean * whole - totals.sum))
-    return i64(contrast * contrast / f64(weight * (whole - weight)))
+    return i64(contrast * contrast / (f64(np.int32(weight)) * f64(np.int32(whole - weight))))
 
 
 def gini_gain(
@@ -79,14 +81,15 @@ def _class_gain(
 ) -> int:
     """Return the gain of the cut after a place. With ``skip``, the first slot goes right."""
     whole = totals.amount & WEIGHT_MASK
-    at = totals.cells * place
-    last = totals.cells * (count - 1)
+    at = totals.cells * (place + 1)
+    skipped = totals.cells * skip
+    last = totals.cells * count
     if settings.is_entropy:
         information = _x_log_x(whole, settings) - (
             _x_log_x(weight, settings) + _x_log_x(whole - weight, settings)
         )
         for cell in range(1, totals.cells):
-            own = left[u64(at + cell)] - (left[u64(cell)] if skip else 0)
+            own = left[u64(at + cell)] - left[u64(skipped + cell)]
             both = left[u64(last + cell)]
             information += (
                 _x_log_x(own, settings) + _x_log_x(both - own, settings) - _x_log_x(both, settings)
@@ -95,7 +98,7 @@ def _class_gain(
     left_squares = 0
     right_squares = 0
     for cell in range(1, totals.cells):
-        own = (left[u64(at + cell)] - (left[u64(cell)] if skip else 0)) & WEIGHT_MASK
+        own = (left[u64(at + cell)] - left[u64(skipped + cell)]) & WEIGHT_MASK
         rest = (left[u64(last + cell)] - own) & WEIGHT_MASK
         left_squares += own * own
         right_squares += rest * rest
@@ -119,7 +122,7 @@ def _best_cut(
             top = max(top, gain if leaves_enough(amount, totals, settings) else NO_SPLIT)
     else:
         squares = 0
-        for cell in range(totals.cells * (count - 1) + 1, totals.cells * count):
+        for cell in range(totals.cells * count + 1, totals.cells * (count + 1)):
             squares += left[u64(cell)] * left[u64(cell)]
         for place in range(skip + team.lane, count - 1 + skip, team.width):
             amount = scratch[u64(LEFT_AMOUNTS + place)] - skipped

@@ -27,7 +27,7 @@ from .histograms import (
     SOURCES,
     fill_one,
     fill_together,
-    list_marked,
+    list_used,
 )
 from .layout import (
     CONSTANT,
@@ -59,7 +59,7 @@ from .node import (
     write_amounts,
 )
 from .partition import child_of, count_sides, impurity_decrease, move_rows, record_split
-from .slots import SPARSE_ROWS, is_crowded, value_range, window_over
+from .slots import is_crowded, value_range, window_over
 from .splitting import list_slots, try_cuts
 
 # In the scratch: the CHOICE of each feature that is filled with others, and the nodes that wait.
@@ -118,8 +118,7 @@ def _search_histograms(
             if _holds(findings, feature, _IS_CONSTANT, node) or (only_sets and n_levels > 0):
                 first += 1
                 continue
-            is_sparse = 2 * n + 6 < n_slots
-            is_alone = totals.cells > 2 or is_sparse or _holds(findings, feature, _IS_CROWDED, node)
+            is_alone = totals.cells > 2 or _holds(findings, feature, _IS_CROWDED, node)
             if n_members > 0 and (is_alone or n_cells + 2 * n_slots > capacity):
                 is_alone = False
                 break
@@ -145,9 +144,7 @@ def _search_histograms(
             n_levels = binned.n_levels[u64(feature)]
             base = scratch[u64(BASES + member)]
             is_own = n_levels >= SLOTS and (
-                is_refill
-                or n <= SPARSE_ROWS
-                or (is_alone and _holds(findings, feature, _IS_CROWDED, node))
+                is_refill or (is_alone and _holds(findings, feature, _IS_CROWDED, node))
             )
             low = 1
             high = max(n_levels, -n_levels)
@@ -157,7 +154,7 @@ def _search_histograms(
                 )
             window = window_over(low, high, not is_own)
             count = window.n_slots
-            marks = team.width == 1 and 2 * n + 6 < count and (is_alone or is_refill)
+            is_sparse = team.width == 1 and 2 * n + 6 < count
             if is_alone or is_refill:  # the first counters are empty again by now
                 base = 0
                 barrier()
@@ -169,15 +166,14 @@ def _search_histograms(
                     feature,
                     window,
                     totals.cells,
-                    marks,
                     classes,
                     binned,
                     growth,
                 )
-            if marks:
-                count = list_marked(team)
+            if is_sparse:
+                count = list_used(team, node.start, node.stop, entries, feature, window, binned)
             count, of_class = list_slots(
-                team, base, count, marks, n_levels < 0, node.key, totals, classes, left
+                team, base, count, is_sparse, n_levels < 0, node.key, totals, classes, left
             )
             first_slot = scratch[u64(ORDER + i64(scratch[ORDER] == 0 and count > 1))]
             is_refill = not is_own and is_crowded(
