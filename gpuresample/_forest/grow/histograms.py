@@ -11,7 +11,6 @@ from gpuresample._backend.kernel import (
     barrier,
     clear_tally,
     i64,
-    prefetch,
     read_tally,
     tally,
     tally_pair,
@@ -31,6 +30,7 @@ from .layout import (
     WEIGHT_MASK,
     BinnedFeatures,
     Growth,
+    Node,
 )
 from .slots import Window, slot_at
 
@@ -40,15 +40,11 @@ MAX_MEMBERS = 32
 SOURCES = SEARCH_CELLS
 BASES = SOURCES + MAX_MEMBERS
 FILL_CELLS = BASES + MAX_MEMBERS
-# Rows between the one whose slots are fetched and the one that is added.
-_AHEAD = 24
 
 
 def fill_together(
     team: Team,
-    start: int,
-    stop: int,
-    entries: Array,
+    node: Node,
     first: int,
     count: int,
     binned: BinnedFeatures,
@@ -58,6 +54,7 @@ def fill_together(
 
     A feature's additions wait for each other when slots repeat, but those of four overlap.
     """
+    entries = growth.entries[node.depth & 1]
     slots = binned.slots
     source_a = team.scratch[u64(SOURCES + first)]
     source_b = team.scratch[u64(SOURCES + first + min(count - 1, 1))]
@@ -67,21 +64,21 @@ def fill_together(
     base_b = team.scratch[u64(BASES + first + min(count - 1, 1))]
     base_c = team.scratch[u64(BASES + first + min(count - 1, 2))]
     base_d = team.scratch[u64(BASES + first + min(count - 1, 3))]
-    for place in range(start + team.lane, stop, team.width):
+    for place in range(node.start + team.lane, node.stop, team.width):
         row = (entries[u64(place)] & ROW_MASK) * binned.row_stride
-        prefetch(
-            slots,
-            (entries[u64(min(place + _AHEAD, stop - 1))] & ROW_MASK) * binned.row_stride + source_a,
-        )
         amount = growth.amounts[u64(2 * place)]
         weighted = growth.amounts[u64(2 * place + 1)]
-        tally_pair(team, base_a + 2 * i64(slots[u64(row + source_a)]), amount, weighted)
+        slot_a = i64(slots[u64(row + source_a)])
+        slot_b = i64(slots[u64(row + source_b)])
+        slot_c = i64(slots[u64(row + source_c)])
+        slot_d = i64(slots[u64(row + source_d)])
+        tally_pair(team, base_a + 2 * slot_a, amount, weighted)
         if count > 1:
-            tally_pair(team, base_b + 2 * i64(slots[u64(row + source_b)]), amount, weighted)
+            tally_pair(team, base_b + 2 * slot_b, amount, weighted)
         if count > 2:
-            tally_pair(team, base_c + 2 * i64(slots[u64(row + source_c)]), amount, weighted)
+            tally_pair(team, base_c + 2 * slot_c, amount, weighted)
         if count > 3:
-            tally_pair(team, base_d + 2 * i64(slots[u64(row + source_d)]), amount, weighted)
+            tally_pair(team, base_d + 2 * slot_d, amount, weighted)
 
 
 def fill_one(

@@ -141,22 +141,21 @@ def move_rows(
         # The stored slots are in the cache, and only rows in the two beside the cut need ranks.
         lower = best[CUT_SLOT]
         upper = best[NEXT_SLOT]
+        end = start + team.lane
         for place in range(start + team.lane, stop, team.width):
-            slot = stored_slot(source[u64(place)], feature, binned)
+            entry = source[u64(place)]
+            slot = stored_slot(entry, feature, binned)
             is_left = _goes_left(slot, False, lower, missing_right, best)
-            left, right = _send(source[u64(place)], is_left, left, right, target)
-        is_exact = binned.n_levels[u64(feature)] < SLOTS
-        for place in range(start + team.lane, stop, team.width):
-            slot = stored_slot(source[u64(place)], feature, binned)
-            if (slot - lower) * (slot - upper) == 0:
-                key = _key(i64(ranks[u64(source[u64(place)] & ROW_MASK)]), cut, source[u64(place)])
-                below = max(below, key)
-                above = min(above, key)
-                # If all rows of a slot have one value, any of them will do.
-                lower = -1 if is_exact and slot == lower else lower
-                upper = -1 if is_exact and slot == upper else upper
-                if max(lower, upper) < 0:
-                    break
+            left, right = _send(entry, is_left, left, right, target)
+            growth.amounts[u64(2 * end)] = entry  # the search is done with them
+            end += team.width * i64((slot == lower) | (slot == upper))
+        for place in range(start + team.lane, end, team.width):
+            entry = growth.amounts[u64(2 * place)]
+            key = _key(i64(ranks[u64(entry & ROW_MASK)]), cut, entry)
+            below = max(below, key)
+            above = min(above, key)
+            if binned.n_levels[u64(feature)] < SLOTS and below >> ROW_BITS > above >> ROW_BITS:
+                break  # all rows of a slot have one value, so any of them will do
     return team_max(team, left), team_max(team, below), -team_max(team, -above)
 
 

@@ -177,7 +177,10 @@ def list_slots(
     for last_pass in range(i64(is_listed or not is_categorical), 2):
         if last_pass and is_categorical:
             of_class = sort_categories(team, base, count, key, totals, classes)
-        count = accumulate(team, base, count, is_listed, last_pass == 1)
+        if last_pass and not is_listed:  # the usual case, compiled for its constants
+            count = accumulate(team, base, count, False, True)
+        else:
+            count = accumulate(team, base, count, is_listed, last_pass == 1)
         is_listed = True
     if totals.cells > 2:
         accumulate_classes(team, count, totals.cells, classes, left)

@@ -134,7 +134,12 @@ def _search_histograms(
         while member < n_members and not is_alone:
             count = n_members - member
             count = 3 if count == 5 or count == 6 or count == 9 else min(count, 4)  # none by itself
-            fill_together(team, node.start, node.stop, entries, member, count, binned, growth)
+            if count == 4:  # a constant count compiles to a tighter loop
+                fill_together(team, node, member, 4, binned, growth)
+            elif count == 3:
+                fill_together(team, node, member, 3, binned, growth)
+            else:
+                fill_together(team, node, member, min(count, 2), binned, growth)
             member += count
         member = 0
         is_refill = False
