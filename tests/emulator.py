@@ -21,7 +21,7 @@ DEVICE = strict.Device("device1")
 
 
 def is_emulated(value):
-    return type(value).__module__.startswith("array_api_strict") and value.device == DEVICE
+    return type(value).__module__ == "array_api_strict._array_object" and value.device == DEVICE
 
 
 def _on_device(array):

@@ -1,12 +1,17 @@
 """What can be known of the headline jobs on a GPU without one."""
 
 import dataclasses
-from collections import Counter, defaultdict
+import sys
+from collections import defaultdict
+from types import FunctionType
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gpuresample as gr
 from gpuresample._backend import host
@@ -14,6 +19,9 @@ from gpuresample._backend.cuda import CudaBackend
 from gpuresample._backend.cuda_compiler import SOLO_BLOCK
 from gpuresample._backend.cuda_records import Expansion
 from gpuresample._backend.kernel import flattened
+from gpuresample._cv.folds import Folds
+
+from ..emulator import is_emulated, strict
 
 MULTIPROCESSORS = 132  # an H100's
 
@@ -101,8 +109,8 @@ class FirstBatch(Exception):
         ("mean", 10_000, 10**6, "sum_drawn_rows"),
         ("mean", 100, 10**7, "sum_drawn_rows"),
         ("mean", 5_000_000, 100, "sum_drawn_rows"),
-        ("median", 10_000, 10**6, "_find_quantiles"),
-        (gr.stats.trimmed_mean(0.1), 1_000_000, 1000, "_find_trimmed_mean"),
+        ("median", 10_000, 10**6, "find_quantiles"),
+        (gr.stats.trimmed_mean(0.1), 1_000_000, 1000, "find_trimmed_mean"),
         ("roc_auc", 10_000, 10**6, "_scan_scores"),
         ("ols", 10_000, 10**6, "_count_rows"),
     ],
@@ -127,13 +135,12 @@ def test_a_batch_has_a_block_for_every_multiprocessor(
 
 
 @pytest.fixture
-def fewest_blocks(monkeypatch):
-    """Run on the CPU in a GPU's batches, and note each kernel's smallest grid."""
-    blocks, run = defaultdict(lambda: np.inf), host._run
+def grids(monkeypatch):
+    """Run on the CPU in a GPU's batches, and list each kernel's grids."""
+    blocks, run = defaultdict(list), host._run
 
     def noted(kernel, n_items, width, arguments):
-        name = kernel.body.__name__
-        blocks[name] = min(blocks[name], n_items // SOLO_BLOCK if kernel.solo else n_items)
+        blocks[kernel.body.__name__].append(n_items // SOLO_BLOCK if kernel.solo else n_items)
         run(kernel, n_items, width, arguments)
 
     monkeypatch.setattr(host, "tuning", CudaBackend.tuning)
@@ -142,38 +149,205 @@ def fewest_blocks(monkeypatch):
     return blocks
 
 
-def test_a_forest_has_a_block_for_every_multiprocessor(fewest_blocks):
+def test_a_forest_has_a_block_for_every_multiprocessor(grids):
     X, y = data(100_000, 6)
-    gr.RandomForestRegressor(50, min_samples_leaf=20, random_state=0, device="cpu").fit(
+    gr.RandomForestRegressor(50, min_samples_leaf=12, random_state=0, device="cpu").fit(
         X, y
     ).predict(X)
-    over_rows = [f"{step}_level" for step in ("summarise", "encode", "fill", "move")]
-    for name in [*over_rows, "_write_ranks", "grow_subtrees", "_link_nodes", "add_predictions"]:
-        assert MULTIPROCESSORS <= fewest_blocks[name] < np.inf, name
+    over_rows = [f"{step}_level" for step in ("measure", "encode", "fill", "move")]
+    for name in [*over_rows, "_write_ranks", "_grow_subtrees", "_link_nodes", "add_predictions"]:
+        # The last levels have few large nodes left, and as little work.
+        assert sum(n for n in grids[name] if n >= MULTIPROCESSORS) > 0.95 * sum(grids[name]), name
 
 
-def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
+def test_cluster_sums_fill_the_device(grids):
+    X, users = data(10**6)[0], np.random.default_rng(0).integers(0, 10**5, 10**6)
+    scheme = gr.schemes.Clustered(users)
+    gr.bootstrap(
+        tuple(X.T[:2] + 9), "ratio", n_resamples=2, method="basic", scheme=scheme, device="cpu"
+    )
+    assert min(grids["_sum_segments"]) >= MULTIPROCESSORS
+    assert "_add_to_groups" not in grids
+
+
+def test_the_search_for_neighbours_fills_the_device(grids):
+    gr.cross_val_score(KNeighborsRegressor(25), *data(20_000, 20), cv=5, device="cpu")
+    assert min(grids["_keep_nearest"]) >= MULTIPROCESSORS
+
+
+@pytest.fixture
+def tuned(emulated, monkeypatch):
+    """With all of a real GPU's tuning."""
+    monkeypatch.setattr(emulated, "tuning", CudaBackend.tuning)
+    return emulated
+
+
+@pytest.fixture
+def moved(tuned, monkeypatch):
+    """List the bytes that each array call and kernel reads and writes. A view costs nothing."""
+    calls, running = [], []
+
+    def counted(function, name):
+        def call(*arguments, **options):
+            nested = (one if isinstance(one, list | tuple) else [one] for one in arguments)
+            given = [x._array for some in nested for x in flattened(some) if is_emulated(x)]
+            read = list({x.ctypes.data: x for x in given}.values())
+            before = [x.tobytes() for x in read] if name == "_run" else []
+            running.append(name)
+            try:
+                result = function(*arguments, **options)
+                written = [x for x, old in zip(read, before, strict=False) if x.tobytes() != old]
+                if name == "__setitem__":
+                    read, written = given[1:], [arguments[0][arguments[1]]._array]
+            finally:
+                running.pop()
+            if is_emulated(result):
+                is_view = any(np.may_share_memory(result._array, x) for x in read)
+                if name == "empty" or (is_view and name not in in_place):
+                    return result
+                written = [result._array]
+                read = written if name in ("take", "__getitem__") else read
+            if written and not running:
+                calls.append(sum(x.nbytes for x in read + written))
+            return result
+
+        return call
+
+    kind, operators = type(tuned.zeros(0)), "add sub mul truediv matmul pow"
+    in_place = [f"__i{one}__" for one in operators.split()]
+    methods = in_place + [f"__{form}{one}__" for one in operators.split() for form in ("", "r")]
+    methods += [
+        f"__{one}__"
+        for one in ["getitem", "setitem", "eq", "ne", "lt", "le", "gt", "ge", "neg", "invert"]
+    ]
+    functions = [name for name in strict.__all__ if isinstance(getattr(strict, name), FunctionType)]
+    for owner, names in [(kind, methods), (sys.modules[kind.__module__.split(".")[0]], functions)]:
+        for name in filter(lambda name: "strict" not in name and "info" not in name, names):
+            monkeypatch.setattr(owner, name, counted(getattr(owner, name), name))
+    for name in ("_run", "contiguous"):
+        monkeypatch.setattr(tuned, name, counted(getattr(tuned, name), name))
+    return calls
+
+
+def test_leave_one_out_moves_little_memory(tuned, moved):
+    def total(n):
+        X, y = map(tuned.from_host, data(n, 100))
+        moved.clear()
+        gr.loocv(X, y, alpha=np.logspace(-2, 3, 50))
+        return sum(moved)
+
+    per_row = (total(14_336) - total(12_288)) / 2048
+    assert 2 * 800 < per_row < 40e9 / 5e6
+
+
+def test_array_calls_do_not_grow_with_the_values_of_k(tuned, moved):
+    def n_calls(sizes):
+        moved.clear()
+        grid = {"n_neighbors": sizes}
+        gr.GridSearchCV(KNeighborsRegressor(), grid, cv=2, device="cuda").fit(*data(200, 20))
+        return len(moved)
+
+    assert 0 < n_calls([1, 25]) == n_calls(range(1, 26))
+
+
+@pytest.mark.parametrize("statistic", ["median", "roc_auc"])
+def test_scans_keep_a_byte_for_each_weight(tuned, moved, statistic):
+    def total(count):
+        moved.clear()
+        options = {"n_resamples": count, "method": "percentile", "device": "cuda"}
+        gr.bootstrap(samples(statistic, 1024), statistic, **options)
+        return sum(moved)
+
+    # Weights are written once and read once or twice. As float64 they would take 16 or more.
+    assert 2 <= (total(40) - total(20)) / (20 * 1024) < 8
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "splitter"),
+    [
+        (Ridge(), {"alpha": [1, 9]}, KFold(shuffle=True)),
+        (make_pipeline(StandardScaler(), Ridge()), {"ridge__alpha": [1, 9]}, KFold()),
+        (LogisticRegression(), {"C": [1, 9]}, StratifiedKFold()),
+    ],
+)
+def test_a_search_and_its_refit_leave_x_on_the_device(tuned, monkeypatch, model, grid, splitter):
+    def fetched(n):
+        (X, y), sizes, to_host = data(n, 40), [], tuned.to_host
+        with monkeypatch.context() as patch:
+            patch.setattr(tuned, "to_host", lambda a: sizes.append(a.size) or to_host(a))
+            gr.GridSearchCV(model, grid, cv=splitter).fit(tuned.from_host(X), y > 0)
+        return sum(sizes)
+
+    for owner, name in [(type(splitter).__mro__[-4], "split"), (Folds, "train")]:
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("training rows were listed"))
+    assert fetched(12_000) - fetched(6000) < 6000 * 4
+
+
+def test_a_forest_comes_back_once_and_stays_for_predictions(tuned):
+    X, y = data(150)
+    X, forest = tuned.from_host(X), gr.RandomForestRegressor(random_state=0)
+
+    def cost(n_trees):
+        return traffic(tuned, lambda: forest.set_params(n_estimators=n_trees).fit(X, y))[2], len(
+            forest._nodes
+        )
+
+    n_bytes, n_nodes = np.subtract(cost(6), cost(2))
+    assert 16 <= n_bytes / n_nodes < 17
+    assert traffic(tuned, lambda: forest.predict(X))[2] == 0
+
+
+@pytest.fixture
+def requests(tuned, monkeypatch):
+    """Sum what checks.cpp counts, for each kernel's arrays and for its "lanes"."""
     from ..softgpu import kernels
 
-    touched, needed, run = Counter(), Counter(), emulated._run
+    counts, run = defaultdict(int), tuned._run
 
     def noted(kernel, n_items, width, arguments):
         run(kernel, n_items, width, arguments)
         names = zip(Expansion(kernel.body).parameters[5:], flattened(arguments), strict=True)
-        arrays = [
-            name.split("__")[-1] for name, value in names if not isinstance(value, np.generic)
-        ]
-        for name, sectors in zip(arrays, kernels.sector_log.pop(), strict=True):
-            touched[kernel.body.__name__, name] += sectors[0]
-            needed[kernel.body.__name__, name] += sectors[1]
+        arrays = [name.split("__")[-1] for name, value in names if is_emulated(value)]
+        for name, pair in zip([*arrays, "lanes"], kernels.sector_log.pop(), strict=True):
+            counts[kernel.body.__name__, name] += pair
 
     monkeypatch.setattr(kernels, "sector_log", [])
-    monkeypatch.setattr(emulated, "tuning", dataclasses.replace(CudaBackend.tuning, teams=4))
-    monkeypatch.setattr(emulated, "_run", noted)
+    monkeypatch.setattr(tuned, "_run", noted)
+    return counts
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_a_forest_keeps_lanes_busy_and_histograms_in_shared_memory(requests, has_classes):
+    X, y = data(1800 if has_classes else 500, 50)
+    kind = gr.RandomForestClassifier if has_classes else gr.RandomForestRegressor
+    kind(1, random_state=0, device="cuda").fit(X, y > 0 if has_classes else y)
+    accesses, n_requests = requests["_grow_subtrees", "lanes"]
+    assert accesses / n_requests >= 16
+    assert not requests["_grow_subtrees", "histograms"].any()
+
+
+def test_large_nodes_get_blocks_by_their_size(monkeypatch, grids):
+    run, shares = host._run, []
+
+    def noted(kernel, n_items, width, arguments):
+        if kernel.body.__name__ == "fill_level":
+            level = arguments[0]
+            shares.extend((level.nodes[:, 1] - level.nodes[:, 0]) / np.bincount(level.owners))
+        run(kernel, n_items, width, arguments)
+
+    monkeypatch.setattr(host, "_run", noted)
+    X, y = data(100_000)
+    gr.RandomForestRegressor(2, max_depth=4, random_state=0, device="cpu").fit(X, np.exp(y))
+    assert 1024 <= min(shares) < max(shares) <= 4096
+
+
+def test_neighbouring_lanes_read_neighbouring_memory(tuned, requests, monkeypatch):
+    monkeypatch.setattr(tuned, "tuning", dataclasses.replace(tuned.tuning, teams=4))
     X, y = data(2048)
     options = {"n_resamples": 32, "method": "basic", "rng": 0, "device": "cuda"}
     for statistic in ("mean", gr.stats.trimmed_mean(0.1), lambda x, axis: x[..., 0]):
         gr.bootstrap(y, statistic, **options)
+    gr.bootstrap((y > 0, X[:, 0]), "roc_auc", **options)
     gr.resample_indices(2048, 2, rng=0, device="cuda")
     gr.RandomForestRegressor(1, max_depth=2, random_state=0, device="cuda").fit(X, y)
     gr.cross_val_score(KNeighborsRegressor(), X[:512], y[:512], cv=2, device="cuda")
@@ -182,13 +356,18 @@ def test_neighbouring_lanes_read_neighbouring_memory(emulated, monkeypatch):
         ("sum_drawn_rows", "totals"),
         ("_write_indices", "indices"),
         ("_gather_rows", "gathered"),
-        ("_find_trimmed_mean", "values"),
+        ("count_below", "counts"),
+        ("find_trimmed_mean", "values"),
+        ("_scan_scores", "units"),
+        ("_scan_scores", "ends_step"),
         ("_write_ranks", "order"),
-        ("summarise_level", "entries"),
+        ("measure_level", "entries"),
         ("encode_level", "entries"),
         ("fill_level", "entries"),
         ("_keep_nearest", "bounds"),
     ]:
-        assert 0 < touched[stream] < 1.5 * needed[stream], stream
+        touched, needed = requests[stream]
+        assert 0 < touched < 1.5 * needed, stream
     # Drawn rows lie anywhere, and each takes a sector of its own.
-    assert touched["sum_drawn_rows", "table"] > 3.5 * needed["sum_drawn_rows", "table"]
+    touched, needed = requests["sum_drawn_rows", "table"]
+    assert touched > 3.5 * needed

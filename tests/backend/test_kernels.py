@@ -96,6 +96,12 @@ def run_every_feature():
     for n_trees in (2, 40):
         gr.outlier_scores(gr.RandomForestRegressor(n_trees).fit(X, y), X)
     gr.ProximityImputer(forest, max_iter=1).fit(X).transform([[np.nan]])
+    gr.RandomForestRegressor(1).fit(X > 0, y > 0)
+    gr.loocv(X, y)
+    gr.cross_val_score(KNeighborsRegressor(1), np.resize(x, (100, 20)), x[:100], cv=2)
+    gr.bootstrap(np.arange(33_000), "median", n_resamples=2, method="percentile")
+    pairs = gr.schemes.Clustered(np.arange(300) % 200)
+    gr.bootstrap(x, "mean", n_resamples=2, method="basic", scheme=pairs)
     gr.resample_indices(9, 2, rng=0, device="cuda")
     gr.resample_weights(9, 2, rng=0, device="cuda")
 

@@ -32,7 +32,7 @@ def all_splits(column, is_categorical):
 
 
 def goes_left(forest, node, X):
-    value, link = node[layout.VALUE], int(node[layout.LINK])
+    value, link = node.view(float)[layout.VALUE], int(node[layout.LINK])
     column = X[:, link >> layout.FEATURE_SHIFT]
     if link & layout.IS_CATEGORICAL:
         bits = np.unpackbits(forest._sets[int(value)].view(np.uint8), bitorder="little")
@@ -72,7 +72,7 @@ def check_tree(forest, tree, X, y, weights, categorical=()):
         may_split &= depth < (forest.max_depth or np.inf)
         may_split &= best / weights.sum() >= forest.min_impurity_decrease - 1e-12
         value, link = nodes[number]
-        assert may_split == (link != layout.LEAF)
+        assert may_split == bool(link & layout.IS_SPLIT)
         if not may_split:
             assert (leaves[rows] == number).all()
             if forest.criterion == "squared_error":
@@ -91,6 +91,6 @@ def check_tree(forest, tree, X, y, weights, categorical=()):
         if feature not in categorical and not np.isnan(column[~left]).all():
             assert value == np.nanmax(column[left]) / 2 + np.nanmin(column[~left]) / 2
         falls[feature] += fall(left)
-        child = int(link) & layout.CHILD
+        child = (link & layout.CHILD) // 2
         pending += [(child, rows[left], depth + 1), (child + 1, rows[~left], depth + 1)]
     return falls

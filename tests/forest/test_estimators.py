@@ -29,7 +29,7 @@ LABELS = (Y // 40 % 3).astype(int)
 
 def tree_predictions(forest, X):
     """Return (trees, rows, outputs) from `apply` and the leaves."""
-    values = forest._nodes[forest.apply(X).T + forest._roots[:-1, None], 0]
+    values = forest._nodes.view(float)[forest.apply(X).T + forest._roots[:-1, None], 0]
     if not hasattr(forest, "classes_"):
         return values[..., None]
     return np.r_[np.eye(len(forest.classes_)), forest._shares][values.astype(int)]

@@ -1,6 +1,7 @@
 """Trees against exact splits, and across devices, routes and threads."""
 
 import dataclasses
+import threading
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import gpuresample as gr
 from gpuresample._backend import host
 from gpuresample._forest import layout
 from gpuresample._forest.bags.bags import Bags
-from gpuresample._forest.grow import binning
+from gpuresample._forest.grow import binning, grower
 from gpuresample._forest.grow.grower import Grower, Limits
 from gpuresample._forest.inputs.targets import Targets
 from gpuresample._forest.trees import Collector
@@ -129,8 +130,8 @@ def test_a_seed_gives_the_same_trees_everywhere(backend, monkeypatch, n_classes,
 
 @pytest.mark.parametrize("n_columns", [3, 300])
 @pytest.mark.parametrize("n_classes", [0, 3])
-def test_stored_slots_give_the_trees_that_ranks_do(monkeypatch, n_columns, n_classes):
-    """Large nodes compute their slots, and small ones read them and mend the crowded ones."""
+def test_levels_give_the_trees_that_subtrees_do(monkeypatch, n_columns, n_classes):
+    """Each route finds in its own way whether a node's rows crowd into a few slots."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(70_000 if n_columns == 3 else 900, 1))
     X = x + rng.normal(size=(len(x), n_columns)) * np.resize([0, 0.02, 1], n_columns)
@@ -141,7 +142,9 @@ def test_stored_slots_give_the_trees_that_ranks_do(monkeypatch, n_columns, n_cla
     criterion = "gini" if n_classes else "squared_error"
     forest = forest_for(criterion, n_estimators=2, max_features=2, random_state=0, device="cpu")
     expected = clone(forest).fit(X, y)
-    monkeypatch.setattr(host, "tuning", dataclasses.replace(host.tuning, subtree_rows=2))
+    monkeypatch.setattr(
+        host, "tuning", dataclasses.replace(host.tuning, subtree_rows=2, teams=2, level_rows=100)
+    )
     assert_same_trees(forest.fit(X, y), expected)
 
 
@@ -150,8 +153,8 @@ def test_a_threshold_lies_midway_between_the_rows_beside_it(device, n_values):
     rng = np.random.default_rng(0)
     x = rng.choice(rng.lognormal(size=n_values), 3000 if device == "cpu" else 400)
     forest = Regressor(device=device, **ONE_TREE).fit(x[:, None], x)
-    values, is_split = np.unique(x), forest._nodes[:, layout.LINK] != layout.LEAF
-    thresholds = np.sort(forest._nodes[is_split, layout.VALUE])
+    values, is_split = np.unique(x), forest._nodes[:, layout.LINK] & layout.IS_SPLIT > 0
+    thresholds = np.sort(forest._nodes.view(float)[is_split, layout.VALUE])
     assert_array_equal(thresholds, values[:-1] / 2 + values[1:] / 2)
 
 
@@ -209,7 +212,7 @@ def test_extreme_and_adjacent_values_are_told_apart(device, dtype):
     )
     y = np.array([-1.7e308, 1, 2, 3, 4, 5, 6, 1.6e308, 1.7e308])
     forest = Regressor(device=device, **ONE_TREE | {"n_estimators": 2}).fit(x[:, None], y)
-    assert np.isfinite(forest._nodes).all()
+    assert np.isfinite(forest._nodes.view(float)).all()
     assert_array_equal(forest.predict(x[:, None]), y)
 
 
@@ -310,12 +313,51 @@ def test_offsets_past_two_to_the_31():
         ranks=ranks, slots=slots, row_stride=1, feature_stride=n, n_levels=np.full(p, 7)
     )
     binned._X = np.broadcast_to(x[:, None], (n, p))
-    grower = Grower(
+    growing = Grower(
         binned,
         Targets.of_numbers(1.0 * (x > 2), None),
         Bags(0, n, 20, None),
         Limits(False, p, 9, 2, 1, 0.0, 0.0),
     )
-    grower.grow(Runner(host), range(1), (forest := Collector(1, p)).add)
+    growing.grow(Runner(host), range(1), (forest := Collector(1, p)).add)
     assert ranks.size > 2**31
-    assert (forest.trees().nodes[0, layout.VALUE], forest.importance_sums.argmax()) == (2.5, p - 1)
+    assert (forest.trees().nodes.view(float)[0, layout.VALUE], forest.importance_sums.argmax()) == (
+        2.5,
+        p - 1,
+    )
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+@pytest.mark.parametrize("limit", [{}, {"min_samples_leaf": 3}, {"min_samples_split": 40}])
+def test_merging_identical_rows_changes_no_tree(device, monkeypatch, n_classes, limit):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((400, 3)) < 0.05, np.nan, rng.integers(0, 3, (400, 3)))
+    y = (np.nan_to_num(X[:, 0]) + rng.integers(0, 2, 400)) % (n_classes or 9)
+    options = {"n_estimators": 2, "random_state": 0, "categorical_features": [2], **limit}
+    forest = forest_for("gini" if n_classes else "squared_error", **options)
+    found, identical_rows = [], grower.identical_rows
+    monkeypatch.setattr(grower, "identical_rows", lambda *a: found.append(identical_rows(*a)))
+    apart = clone(forest).fit(X, y)
+    monkeypatch.setattr(grower, "identical_rows", identical_rows)
+    assert len(found[0][0]) < 200
+    merged = forest.set_params(device=device).fit(X, y)
+    assert_array_equal(merged.apply(X), apart.apply(X))
+    assert_allclose(merged._means(X), apart._means(X), 1e-14)
+
+
+def test_one_tree_grows_on_every_thread(monkeypatch):
+    X, y = mixed_data(0, 20_000)
+    expected, run = Regressor(1, n_jobs=1, random_state=0).fit(X, y), host._run
+    threads, both = set(), threading.Barrier(2, timeout=60)
+
+    def noted(kernel, n_items, width, arguments):
+        # Below the root, each thread's first launch waits for the other's.
+        is_subtree = kernel.body.__name__ == "_grow_subtrees" and not len(arguments[0].children)
+        if is_subtree and threading.current_thread() not in threads:
+            threads.add(threading.current_thread())
+            both.wait()
+        run(kernel, n_items, width, arguments)
+
+    monkeypatch.setattr(host, "_run", noted)
+    assert_same_trees(Regressor(1, n_jobs=2, random_state=0).fit(X, y), expected)
+    assert len(threads) == 2

@@ -18,12 +18,15 @@ const char* const ACCESS_NAMES[] = {"read", "write", "atomic"};
 struct Watched : Region { Position (*history)[3]; };
 std::vector<Watched> regions;  // the arrays, and last the scratch
 
-// A request is the n-th time that the lanes of a warp reach one instruction. A GPU serves it in
-// sectors of 32 bytes.
+// A request is the n-th time since a barrier that the lanes of a warp reach one instruction. A GPU
+// serves it in sectors of 32 bytes.
 constexpr int SECTOR = 32;
-std::map<std::pair<void*, int>, int> visits;
-std::map<std::tuple<void*, int, int, long>, std::set<long>> requests;
-long* sectors;  // for each array: those touched, and the fewest that could hold the elements
+std::map<std::tuple<void*, int, int>, int> visits;
+std::set<std::tuple<void*, int, int, int>> issued;
+std::map<std::tuple<void*, int, int, int, long>, std::set<long>> requests;
+// For each array: the sectors touched, and the fewest that could hold the elements. Then, for all
+// memory: the lanes' accesses, and the requests that they make up.
+long* sectors;
 
 void watch(Region region) {
   // calloc's pages cost nothing until they are touched.
@@ -51,8 +54,12 @@ void check_history(Position* history, Access access, long index, bool is_scratch
     if (size_t(address - region.start) >= size_t(region.item_bytes * region.count)) continue;
     long index = (address - region.start) >> __builtin_ctzl(region.item_bytes);
     bool is_scratch = &region == &regions.back();
-    if (sectors && !is_scratch)
-      requests[{instruction, now.lane / WARP, visits[{instruction, now.lane}]++, array}].insert(index);
+    if (sectors) {
+      int visit = visits[{instruction, now.lane, now.interval}]++, warp = now.lane / WARP;
+      long* lanes = sectors + 2 * (regions.size() - 1);
+      lanes[0]++, lanes[1] += issued.insert({instruction, warp, now.interval, visit}).second;
+      if (!is_scratch) requests[{instruction, warp, now.interval, visit, array}].insert(index);
+    }
     return check_history(region.history[index], access, index, is_scratch);
   }
   softgpu_fault("%s out of range of the scratch", ACCESS_NAMES[access]);
@@ -73,13 +80,13 @@ void begin_checks(Kernel* kernel, void** arguments, long* counts) {
 
 void end_block_checks() {
   for (auto& [request, indices] : requests) {
-    long array = std::get<3>(request), bytes = regions[array].item_bytes;
+    long array = std::get<4>(request), bytes = regions[array].item_bytes;
     std::set<long> touched;
     for (long index : indices) touched.insert(index * bytes / SECTOR);
     sectors[2 * array] += touched.size();
     sectors[2 * array + 1] += (indices.size() * bytes + SECTOR - 1) / SECTOR;
   }
-  requests.clear(), visits.clear();
+  requests.clear(), visits.clear(), issued.clear();
 }
 
 void end_checks() {

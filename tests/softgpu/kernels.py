@@ -33,7 +33,7 @@ _MAX_ARRAYS = 128
 _HAS_BARRIERS, _FLUSHES, _IS_CHECKED = 1, 2, 4
 _JIT = "-DCUPY_JIT_MODE"
 
-#: While a test sets it to a list: each checked launch's (arrays, 2) sectors touched and needed.
+#: While a test sets it to a list: each checked launch's counts, as `sectors` in checks.cpp.
 sector_log = None
 _one_launch_at_a_time = threading.Lock()
 
@@ -107,7 +107,7 @@ def launch(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, ex
         raise RuntimeError(f"CUDA_ERROR_INVALID_VALUE: grid {sizes[:3]}, block {sizes[3:]}")
     (kernel, options), sectors, left = _functions[function], None, gx * gy * gz
     if sector_log is not None and options & _IS_CHECKED:
-        sector_log.append(np.zeros((len(arrays_of(function, arguments)), 2), np.int64))
+        sector_log.append(np.zeros((len(arrays_of(function, arguments)) + 1, 2), np.int64))
         sectors = sector_log[-1].ctypes.data
     with _one_launch_at_a_time:
         native.begin(kernel, (ctypes.c_uint * 6)(*sizes), arguments, options, sectors)

@@ -28,6 +28,7 @@ def _keep_nearest(
     item: int,
     team: Team,
     tile: int,
+    n_parts: int,
     bounds: Array,
     queries: Points,
     points: Points,
@@ -44,7 +45,7 @@ def _keep_nearest(
     to_beat = team.scratch
     for place in range(team.lane, count, team.width):
         to_beat[place] = found.distances[heaps + place, 0] * (1 + TIE)
-    for point in range(part, bounds.shape[0], i64(found.distances.shape[0]) // n_queries):
+    for point in range(part, bounds.shape[0], n_parts):
         row = bounds[point]
         passes = 0
         for place in range(team.lane, count, team.width):  # no branch, so a CPU uses vectors
@@ -159,7 +160,7 @@ class NeighbourSearch:
             span = slice(int(starts[block]), int(stops[block]))
             points = Points(self._points[span, :], self._positions[span])
             bounds = extended(points.values, width) @ right
-            arguments = tile, bounds, queries, points, heaps
+            arguments = tile, n_parts, bounds, queries, points, heaps
             backend.launch(_keep_nearest, n_parts * n_tiles, *arguments, lanes=tile)
             if visit & (visit + 1) == 0:  # after 1, 2, 4, ... blocks, since it waits
                 reach = float(xp.max(heaps.distances[:, 0])) ** 0.5 * (1 + TIE)
