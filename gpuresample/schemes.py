@@ -1,25 +1,4 @@
 """Rules of resampling, for the ``scheme`` argument of `gpuresample.bootstrap`."""
 
-from ._statistics.schemes import (
-    Bayesian,
-    CircularBlock,
-    Clustered,
-    MovingBlock,
-    Poisson,
-    Residual,
-    StationaryBlock,
-    Stratified,
-    Wild,
-)
-
-__all__ = [
-    "Bayesian",
-    "CircularBlock",
-    "Clustered",
-    "MovingBlock",
-    "Poisson",
-    "Residual",
-    "StationaryBlock",
-    "Stratified",
-    "Wild",
-]
+from ._statistics.schemes import *  # noqa: F403
+from ._statistics.schemes import __all__ as __all__

@@ -1,6 +1,6 @@
 """The only layer that knows which device is in use."""
 
-from .base import Array, Backend, Rows, is_out_of_memory
+from .base import PRODUCT_COST, Array, Backend, Rows, is_out_of_memory
 from .devices import (
     available_devices,
     choose_backend,
@@ -21,6 +21,7 @@ from .kernel import ceil_div
 from .tensors import from_tensors, library_of, takes_tensors, to_tensors
 
 __all__ = [
+    "PRODUCT_COST",
     "Array",
     "Backend",
     "Rows",

@@ -15,6 +15,8 @@ Array: TypeAlias = Any
 #: Row numbers on the host; a range has step 1.
 Rows: TypeAlias = range | np.ndarray
 
+#: A multiply-add in a matrix product, as a share of the cost of a draw.
+PRODUCT_COST = 0.02
 # With this much free, batches are large enough that other libraries may keep their caches.
 _AMPLE = 1 << 30
 

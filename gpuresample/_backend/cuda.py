@@ -54,7 +54,11 @@ class CudaBackend(Backend):
             return cupy.asnumpy(array)
 
     def contiguous(self, array: Array) -> Array:
-        return cupy.ascontiguousarray(array)
+        packed = cupy.ascontiguousarray(array)
+        # CuPy lets an axis of length 1 have any stride, but its kernels assert the usual one.
+        return (
+            cupy.ndarray(packed.shape, packed.dtype, packed.data) if 1 in packed.shape else packed
+        )
 
     def triangular_factor(self, matrix: Array) -> Array:
         return cupy.linalg.qr(matrix, mode="r")

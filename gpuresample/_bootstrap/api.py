@@ -175,8 +175,8 @@ def bootstrap(
     bootstrap_result = from_tensors(bootstrap_result)
     earlier = earlier_replicates(bootstrap_result, n_resamples)
     done = 0 if earlier is None else earlier.shape[-1]
-    most = done + n_resamples
-    total = most if tolerance is None else min(most, max(done, _FIRST_ROUND))
+    cap = done + n_resamples
+    total = cap if tolerance is None else min(cap, max(done, _FIRST_ROUND))
 
     name, of_data = _series_name(data), fingerprint(samples)
     home, key = (
@@ -194,7 +194,7 @@ def bootstrap(
         runner = make_runner(backend, n_jobs, progress)
         for_user = library if callback_backend is home else None
         resampling = Resampling(
-            runner, callback_backend, key, most, batch, plans, omits_nan, omits_errors, for_user
+            runner, callback_backend, key, cap, batch, plans, omits_nan, omits_errors, for_user
         )
         with backend.activate(), ExitStack() as stack:
             replicator = Replicator(statistic, samples, resampling, n_inner)

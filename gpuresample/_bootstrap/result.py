@@ -101,7 +101,7 @@ class BootstrapResult(Tabular):
         vars(self).update(state, _inputs=IntervalInputs.from_plain(plain))
 
     def __copy__(self) -> Self:
-        return self  # which is immutable, and keeps its data
+        return replace(self)  # which, unlike a pickle, keeps the data
 
     @property
     def n_resamples(self) -> int:

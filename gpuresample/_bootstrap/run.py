@@ -123,16 +123,16 @@ def complete(
     home: Backend,
 ) -> tuple[IntervalInputs, Summary]:
     """Reach ``total`` replicates, and then go on to the tolerance or to ``n_resamples``."""
-    most = replicator.resampling.n_resamples
+    cap = replicator.resampling.n_resamples
     _require_room_for_jackknife(replicator, rule)
     if rule.is_bca:
         inputs.accelerations()  # first, since the user's function may refuse it
     while True:
         inputs = _extend(replicator, inputs, rule, total, home)
         summary = summarise(inputs, rule, replicator.resampling.runner)
-        if tolerance is None or total == most or (error := worst_error(summary)) < tolerance:
+        if tolerance is None or total == cap or (error := worst_error(summary)) < tolerance:
             break
-        total = min(most, int(total * np.clip(1.1 * error / tolerance, 1.1, 3) ** 2))
+        total = min(cap, int(total * np.clip(1.1 * error / tolerance, 1.1, 3) ** 2))
     if rule.is_expanded and inputs.acceleration is not None:
         with suppress(Exception):  # the jackknife has run, so a pickle may as well have it
             inputs.accelerations()

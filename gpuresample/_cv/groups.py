@@ -10,17 +10,10 @@ from sklearn import get_config
 
 from gpuresample._inputs.labels import encode
 
+from .pipelines import final_step, last_step
+
 # Bags of fewer whole groups are so alike that the forest predicts worse.
 _ENOUGH_GROUPS = 20
-
-
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """Return the prefix of its fit parameters too, however deep the pipelines."""
-    prefix = ""
-    while hasattr(estimator, "steps"):
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    return prefix, estimator
 
 
 def _is_bagged_forest(estimator: Any) -> bool:
@@ -37,7 +30,7 @@ def group_params(
     """Return the fit parameter that carries the groups, for a fold or for the final fit."""
     if groups is None:
         return {}
-    prefix, final = _last_step(estimator)
+    prefix, final = last_step(estimator)
     splits = "Group" in type(getattr(final, "cv", None)).__name__ and hasattr(final, "refit")
     if get_config()["enable_metadata_routing"] and (splits or prefix):
         return {}
@@ -52,10 +45,7 @@ def group_params(
 def why_bags_suffer(estimator: Any, params: dict[str, Any]) -> str:
     """Given the final fit's `group_params`, say if a forest had to bag too few groups."""
     for groups in params.values():
-        if (
-            _is_bagged_forest(_last_step(estimator)[1])
-            and (count := _count(groups)) < _ENOUGH_GROUPS
-        ):
+        if _is_bagged_forest(final_step(estimator)) and (count := _count(groups)) < _ENOUGH_GROUPS:
             return (
                 f"For an honest `oob_score_`, the best forest's bags hold whole groups. With only "
                 f"{count} its trees are alike, so it may predict worse than the forests that were "
@@ -66,6 +56,6 @@ def why_bags_suffer(estimator: Any, params: dict[str, Any]) -> str:
 
 def mark_if_groups_ignored(estimator: Any, groups: Any, params: dict[str, Any]) -> None:
     """Tell a forest that was fitted without the search's groups, so that its toolkit can refuse."""
-    final, got_them = _last_step(estimator)[1], any(name.endswith("groups") for name in params)
+    final, got_them = final_step(estimator), any(name.endswith("groups") for name in params)
     if groups is not None and not got_them and getattr(final, "_bags_groups", False):
         final._ignores_groups = True

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuresample._backend import (
+    PRODUCT_COST,
     Array,
     Rows,
     choose_backend,
@@ -35,7 +36,7 @@ from gpuresample._linalg.features import Powers
 from gpuresample._runtime import Progress
 
 from .folds import Folds
-from .routes.base import PRODUCT_COST, Candidate, Dataset, Route, group_into_routes
+from .routes.base import Candidate, Dataset, Route, group_into_routes
 from .routes.linear.least_squares import LeastSquaresRoute
 from .routes.linear.leave_one_out import loss_sums
 from .scoring.results import simplest_within_one_error

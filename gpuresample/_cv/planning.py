@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuresample._backend import choose_backend, move
+from gpuresample._backend import PRODUCT_COST, choose_backend, move
 from gpuresample._inputs.arrays import (
     as_float64,
     checked_weights,
@@ -20,7 +20,7 @@ from gpuresample._linalg.features import width_after
 
 from .pipelines import weight_key
 from .routes import recognise
-from .routes.base import PRODUCT_COST, Candidate, Dataset, NoRouteError, Route, group_into_routes
+from .routes.base import Candidate, Dataset, NoRouteError, Route, group_into_routes
 from .task import Task
 
 

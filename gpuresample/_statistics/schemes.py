@@ -19,6 +19,19 @@ from gpuresample._draws.multipliers import (
 from gpuresample._draws.resampler import Resampler
 from gpuresample._inputs.options import one_of, whole_number
 
+#: What `gpuresample.schemes` offers.
+__all__ = [
+    "Bayesian",
+    "CircularBlock",
+    "Clustered",
+    "MovingBlock",
+    "Poisson",
+    "Residual",
+    "StationaryBlock",
+    "Stratified",
+    "Wild",
+]
+
 
 class Scheme:
     """A rule for resampling; those in `gpuresample.schemes` replace independent rows."""
@@ -199,6 +212,8 @@ class Wild(Scheme):
 
 
 INDEPENDENT_ROWS = Scheme()
+for _name in __all__:  # so that pickles name the public module
+    globals()[_name].__module__ = "gpuresample.schemes"
 
 
 def with_block_length(scheme: Scheme, choose: Callable[[bool], int]) -> Scheme:

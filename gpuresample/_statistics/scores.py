@@ -44,7 +44,7 @@ class _Score(Statistic):
         xp = backend.xp
         if self.name != "r2":
             return MEAN, getattr(metrics, self.name).terms(xp, truth, predicted)
-        # R^2 has no unit, and in that of the truth no square vanishes.
+        # R^2 does not depend on the scale, and on that of the truth no square vanishes.
         scale = ldexp(1.0, frexp(float(xp.max(xp.abs(truth))))[1] - 1)
         truth, predicted = truth / scale, predicted / scale
         return Formula(_share_explained, 2), truth, metrics.r2.terms(xp, truth, predicted)

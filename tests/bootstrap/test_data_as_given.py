@@ -8,7 +8,7 @@ from scipy.stats import DegenerateDataWarning
 from sklearn.metrics import f1_score, roc_auc_score
 
 import gpuresample as gr
-from gpuresample.schemes import Clustered, Stratified
+from gpuresample._statistics.schemes import Clustered, Stratified
 
 from ..helpers import dataset
 from ..optional import pd, pl

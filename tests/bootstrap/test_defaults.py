@@ -12,7 +12,7 @@ from scipy.stats import DegenerateDataWarning
 import gpuresample as gr
 from benchmarks import coverage
 from gpuresample._backend import host
-from gpuresample.schemes import (
+from gpuresample._statistics.schemes import (
     Bayesian,
     CircularBlock,
     Clustered,

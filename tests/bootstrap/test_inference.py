@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 import gpuresample as gr
-from gpuresample.schemes import (
+from gpuresample._statistics.schemes import (
     Clustered,
     MovingBlock,
     StationaryBlock,

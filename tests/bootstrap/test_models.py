@@ -10,7 +10,7 @@ from scipy.stats import DegenerateDataWarning
 from sklearn import metrics
 
 import gpuresample as gr
-from gpuresample.schemes import Clustered, Residual, Stratified, Wild
+from gpuresample._statistics.schemes import Clustered, Residual, Stratified, Wild
 
 from ..helpers import dataset, on_host
 from ..optional import optional, pd

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import gpuresample as gr
-from gpuresample.schemes import Clustered, Stratified
+from gpuresample._statistics.schemes import Clustered, Stratified
 
 from ..optional import pd, pl
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y
@@ -147,3 +147,11 @@ def test_tolerance_stops_a_run_early(device, method):
     assert result.confidence_interval == fixed.confidence_interval
     with pytest.warns(stats.DegenerateDataWarning, match="above `tolerance`"):
         assert gr.bootstrap(Y, "mean", n_resamples=2500, tolerance=1e-9).n_resamples == 2500
+
+
+def test_arms_keep_their_own_short_labels_and_their_type():
+    x, by = np.r_[np.arange(8.0) ** 2, np.nan], pd.array([0, 1] * 4 + [None], "Int64")
+    schemes = Clustered(list("aabb")), Clustered(list("ccdd"))
+    options = {"scheme": schemes, "nan_policy": "omit", "method": "percentile"}
+    result = run(x, gr.stats.difference("mean"), by=by, **options)
+    assert (repr(result.arms), result.statistic) == ("(1, 0)", 7)

@@ -9,7 +9,7 @@ from scipy.stats import DegenerateDataWarning
 from sklearn.linear_model import LogisticRegression
 
 import gpuresample as gr
-from gpuresample.schemes import Clustered, Wild
+from gpuresample._statistics.schemes import Clustered, Wild
 
 from ..helpers import dataset
 from .test_schemes import GROUPS, TRUTH, N, X, Y

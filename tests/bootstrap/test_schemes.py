@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn import linear_model, metrics
 
 import gpuresample as gr
-from gpuresample.schemes import (
+from gpuresample._statistics.schemes import (
     Bayesian,
     CircularBlock,
     Clustered,

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
 from sklearn import model_selection as sk
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
@@ -463,3 +464,27 @@ def test_a_new_linear_route_inherits_no_shortcut_that_needs_an_l2_penalty(monkey
         search = gr.GridSearchCV(estimator, {}, refit=False).fit(X, y)
         assert search.route_ == "lasso"
         assert_allclose(search.best_score_, sk.cross_val_score(estimator, X, y).mean(), 1e-6)
+
+
+def test_a_new_route_changes_nothing_that_it_does_not_declare(monkeypatch):
+    class Refusing(routes.Route):
+        estimators = {Ridge: {"alpha"}, linear_model.RidgeClassifier: set()}  # noqa: RUF012
+
+        @classmethod
+        def candidate(cls, model, steps):
+            raise routes.NoRouteError("never")
+
+    class Elsewhere(Refusing):
+        estimators, flexibility = {Lasso: set()}, {"alpha": 1}
+
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    search = gr.GridSearchCV(Ridge(), {"alpha": [0.1, 0.2, 0.3]})
+    expected = search.fit(X[:, 1:], X[:, 0]).one_se_params_
+    monkeypatch.setattr(routes, "ROUTES", listed := [Refusing, *routes.ROUTES, Elsewhere])
+    monkeypatch.setattr("gpuresample._cv.scoring.results.ROUTES", listed)
+    assert search.fit(X[:, 1:], X[:, 0]).one_se_params_ == expected == {"alpha": 0.3}
+    assert search.route_ == "least squares"
+    assert (
+        "decision function"
+        in gr.GridSearchCV(linear_model.RidgeClassifier(), {}).fit(X, X[:, 0] > 0).route_
+    )

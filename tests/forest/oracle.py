@@ -71,7 +71,7 @@ def check_tree(forest, tree, X, y, weights, categorical=()):
         may_split = np.ptp(y[rows]) > 0 and len(rows) >= forest.min_samples_split
         may_split &= depth < (forest.max_depth or np.inf)
         may_split &= best / weights.sum() >= forest.min_impurity_decrease - 1e-12
-        value, link = nodes[number]
+        value, link = nodes.view(float)[number, layout.VALUE], nodes[number, layout.LINK]
         assert may_split == bool(link & layout.IS_SPLIT)
         if not may_split:
             assert (leaves[rows] == number).all()

@@ -312,6 +312,7 @@ def test_offsets_past_two_to_the_31():
     binned.features = binned.features._replace(
         ranks=ranks, slots=slots, row_stride=1, feature_stride=n, n_levels=np.full(p, 7)
     )
+    binned.n_levels = binned.features.n_levels
     binned._X = np.broadcast_to(x[:, None], (n, p))
     growing = Grower(
         binned,

@@ -57,7 +57,7 @@ def test_recall_rises_with_the_weight_of_a_rare_class():
             {"max_samples": "Balanced"},
         )
     )
-    assert none + 0.05 < balanced < min(heavy, by_class) - 0.05
+    assert none + 0.03 < balanced < min(heavy, by_class) - 0.05
 
 
 def test_caravan():

@@ -13,7 +13,8 @@ from .rules import IntervalRule
 
 # An output gets no interval from so few defined replicates, if most are undefined.
 _HANDFUL = 100
-# A resample misses two given units 13% of the time, and three 5%. This share lies between.
+# If a larger share of replicates is undefined, the statistic rests on two units or one: a resample
+# misses two given units 13% of the time, and three 5%.
 _TWO_UNITS = 0.08
 
 

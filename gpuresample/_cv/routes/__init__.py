@@ -6,7 +6,7 @@ from sklearn.pipeline import Pipeline
 
 from gpuresample._linalg.features import Step
 
-from ..pipelines import final_step
+from ..pipelines import steps_of
 from .base import Candidate, NoRouteError, Route
 from .linear.least_squares import LeastSquaresRoute
 from .linear.logistic import LogisticRoute
@@ -17,12 +17,19 @@ ROUTES: list[type[Route]] = [LogisticRoute, LeastSquaresRoute, NeighboursRoute]
 
 
 def recognise(estimator: Any) -> Candidate:
-    """Describe an estimator to its route, or raise NoRouteError."""
+    """Describe an estimator to the first route that takes it, or raise NoRouteError."""
     steps: tuple[Step, ...] = ()
-    if type(estimator) is Pipeline:
-        steps, estimator = feature_steps(estimator), final_step(estimator)
-    for route in ROUTES:
-        if type(estimator) in route.estimators:  # a subclass may fit another model
+    if is_pipeline := type(estimator) is Pipeline:
+        steps, estimator = feature_steps(estimator), steps_of(estimator)[-1]
+    name = "a last step " * is_pipeline + type(estimator).__name__
+    reason = NoRouteError(f"no exact route for {name}")
+    # The type must be the very one, since a subclass may fit another model.
+    for route in (route for route in ROUTES if type(estimator) in route.estimators):
+        try:
             require_defaults(estimator, apart_from=route.estimators[type(estimator)])
+            if hasattr(estimator, "decision_function") and not route.gives_logits:
+                raise NoRouteError(f"no exact route for the decision function of {name}")
             return route.candidate(estimator, steps)
-    raise NoRouteError(f"no exact route for {type(estimator).__name__}")
+        except NoRouteError as error:
+            reason = error
+    raise reason

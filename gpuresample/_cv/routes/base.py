@@ -16,8 +16,6 @@ from gpuresample._runtime import Runner
 
 from ..folds import Folds
 
-#: A multiply-add in a matrix product, as a share of the cost of a draw.
-PRODUCT_COST = 0.02
 # The exponent of two below which a column's low powers may underflow.
 _TINY = -100
 MISSING_CLASS = (
@@ -121,10 +119,13 @@ class Route(ABC):
     name: ClassVar[str]
     #: The estimators that it takes, each with the parameters that may differ from their defaults.
     estimators: ClassVar[dict[type, set[str]]]
-    #: Parameters whose rise makes a model more (1) or less (-1) flexible.
+    #: The scorer's name for an estimator with a `score` of its own, and not a mixin's.
+    own_scores: ClassVar[dict[Any, str]] = {}
+    #: Its estimators' parameters whose rise makes a model more (1) or less (-1) flexible, beyond
+    #: those that `scoring/results.py` knows.
     flexibility: ClassVar[dict[str, int]] = {}
     takes_sample_weight: ClassVar[bool] = False
-    #: Whether a classifier's outputs are logits, not probabilities.
+    #: Whether a classifier's outputs are logits, not probabilities. A `decision_function` needs it.
     gives_logits: ClassVar[bool] = False
 
     def __init__(self, data: Dataset, folds: Folds, candidates: list[Candidate]) -> None:

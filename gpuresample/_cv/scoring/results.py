@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..pipelines import final_step
+from ..pipelines import final_step, steps_of
 from ..routes import ROUTES
 from .score_sheet import ScoreSheet
+
+# What a rise in these does to any estimator's flexibility. The first matters most.
+_FLEXIBILITY = {"degree": 1, "C": 1, "alpha": -1, "n_neighbors": -1}
 
 
 def standard_errors(scores: np.ndarray, n_repeats: int) -> np.ndarray:
@@ -83,10 +86,10 @@ def flexibilities(estimators: list[Any], candidates: list[dict[str, Any]]) -> li
 
 
 def _flexibility(estimator: Any, params: dict[str, Any]) -> tuple[float, ...]:
-    # The order says which parameter matters most.
-    signs = {"degree": 1} | {k: sign for route in ROUTES for k, sign in route.flexibility.items()}
+    own = [route for route in ROUTES if type(final_step(estimator)) in route.estimators]
+    signs = _FLEXIBILITY | (own[0].flexibility if own else {})
     values: dict[str, Any] = dict.fromkeys(signs, 1)  # no polynomial is degree 1
-    for _, step in getattr(estimator, "steps", [("", estimator)]):
+    for step in steps_of(estimator):
         values |= {name: getattr(step, name) for name in signs if hasattr(step, name)}
     values |= {name.rpartition("__")[2]: value for name, value in params.items()}
     return tuple(

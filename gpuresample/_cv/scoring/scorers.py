@@ -6,14 +6,14 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 
 from gpuresample._backend import Array
 from gpuresample._scores import metrics
 from gpuresample._sklearn import response_method
 
-from ..pipelines import final_step
+from ..pipelines import steps_of
+from ..routes import ROUTES
 
 Metric = Callable[[Any, Array, Array, Array | None], Array]
 
@@ -27,11 +27,7 @@ _ON_DEVICE: dict[str, tuple[Metric, int, bool]] = {
     "neg_log_loss": (metrics.log_loss, -1, True),
     "roc_auc": (metrics.roc_auc, 1, True),
 }
-_DEFAULTS = {
-    RegressorMixin.score: "r2",
-    ClassifierMixin.score: "accuracy",
-    KNeighborsClassifier.score: "accuracy",
-}
+_MIXIN_SCORES = {RegressorMixin: "r2", ClassifierMixin: "accuracy"}
 
 
 @dataclass(frozen=True)
@@ -48,11 +44,13 @@ class Scorer:
     def make(cls, scoring: Any, estimator: Any) -> "Scorer":
         if scoring is None:
             score = getattr(
-                type(final_step(estimator) if type(estimator) is Pipeline else estimator),
+                type(steps_of(estimator)[-1] if type(estimator) is Pipeline else estimator),
                 "score",
                 None,
             )
-            scoring = _DEFAULTS.get(getattr(score, "__wrapped__", score))
+            known = [_MIXIN_SCORES, *(route.own_scores for route in ROUTES)]
+            names = {kind.score: name for some in known for kind, name in some.items()}
+            scoring = names.get(getattr(score, "__wrapped__", score))
         call = check_scoring(estimator, scoring)
         return cls(
             call, scoring if isinstance(scoring, str) else None, response_method(call, estimator)

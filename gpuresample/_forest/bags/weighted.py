@@ -60,8 +60,9 @@ class BagWeights(NamedTuple):
         share = 0.0 if has_groups else max(FAIR_SHARE - missed, 0) / (1 - missed)
         if may_shrink:  # in step with the rows, so that each is drawn as often as before
             sizes = np.ceil(sizes * (1 - share))
-        # Light rows are missed more often. Judged by more trees, they would rank apart from the
-        # heavy ones even on noise, so only as many of their misses count.
+        # Bags miss light rows more often than heavy ones. Averaged over more trees, their
+        # out-of-bag scores would spread less, and rank apart even on noise. So a light row counts
+        # as out of bag in only as many trees as the heaviest does.
         tested = np.where(chances > 0, share + (1 - share) * np.exp(expected - expected.max()), 1)
         limits = (np.r_[tested, share] * _WORDS).astype(np.int64)
         return cls(chances, strata.astype(np.int32), sizes.astype(np.int64), limits)

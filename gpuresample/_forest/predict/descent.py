@@ -48,7 +48,7 @@ class FlatTrees(NamedTuple):
         return self._replace(roots=self.roots[trees.start : trees.stop])
 
 
-class Rows(NamedTuple):
+class RowsToSend(NamedTuple):
     #: Flat, row after row.
     X: Array
     n_rows: int
@@ -97,7 +97,7 @@ def _advance(
 
 
 def _descend(
-    team: Team, tile: int, first: int, stop: int, rows: Rows, trees: FlatTrees, tree: int
+    team: Team, tile: int, first: int, stop: int, rows: RowsToSend, trees: FlatTrees, tree: int
 ) -> None:
     """Put the first cell of each row's leaf in ``scratch[row - first]``, or -1 if it is skipped."""
     scratch = team.scratch
@@ -178,7 +178,9 @@ def add_for_one_row(
 @cache
 def leaves_kernel(tile: int) -> Kernel:
     @team_kernel(4 * tile, np.int64)
-    def find_leaves(item: int, team: Team, rows: Rows, trees: FlatTrees, leaves: Array) -> None:
+    def find_leaves(
+        item: int, team: Team, rows: RowsToSend, trees: FlatTrees, leaves: Array
+    ) -> None:
         """Write the leaf that each row reaches in each tree."""
         end = min((item + 1) * rows.span, rows.n_rows)
         for tree in range(leaves.shape[0]):
@@ -197,7 +199,7 @@ def leaves_kernel(tile: int) -> Kernel:
 def predictions_kernel(tile: int) -> Kernel:
     @team_kernel(4 * tile, np.int64)
     def add_predictions(
-        item: int, team: Team, rows: Rows, trees: FlatTrees, scale: float, totals: Array
+        item: int, team: Team, rows: RowsToSend, trees: FlatTrees, scale: float, totals: Array
     ) -> None:
         """Add each tree's prediction to each row's totals."""
         scratch = team.scratch

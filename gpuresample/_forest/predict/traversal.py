@@ -9,7 +9,7 @@ from gpuresample._runtime import Runner
 
 from ..bags.bags import Bags
 from ..trees import Trees
-from .descent import FlatTrees, Rows, add_for_one_row, leaves_kernel, predictions_kernel
+from .descent import FlatTrees, RowsToSend, add_for_one_row, leaves_kernel, predictions_kernel
 
 # A step down a tree, in the cost of draws, times the usual depth.
 DESCENT_COST = 40
@@ -42,7 +42,7 @@ class DeviceTrees:
         X: Array,
         in_bag: Array | None,
         n_trees: int,
-        work: Callable[[slice, int, Rows], None],
+        work: Callable[[slice, int, RowsToSend], None],
         label: str | None,
     ) -> None:
         """Call ``work(which, n_items, rows)`` on each batch."""
@@ -57,7 +57,7 @@ class DeviceTrees:
             work(
                 slice(start, stop),
                 ceil_div(stop - start, span),
-                Rows(xp.reshape(block, (-1,)), stop - start, p, mask, is_plain, span),
+                RowsToSend(xp.reshape(block, (-1,)), stop - start, p, mask, is_plain, span),
             )
 
         usual = backend.batch_size(cost=DESCENT_COST * n_trees)
@@ -85,7 +85,7 @@ class DeviceTrees:
         )
         out = self.backend.empty((len(trees), X.shape[0]), "int32")
 
-        def store(which: slice, n_items: int, rows: Rows) -> None:
+        def store(which: slice, n_items: int, rows: RowsToSend) -> None:
             found = self.backend.empty((len(trees), rows.n_rows), "int32")
             tile, some = self.backend.tuning.descent_rows, self.flat.only(trees)
             self.backend.launch(leaves_kernel(tile), n_items, rows, some, found, lanes=tile)
@@ -131,7 +131,7 @@ class DeviceTrees:
         scale: float,
         totals: Array,
     ) -> None:
-        def add(which: slice, n_items: int, rows: Rows) -> None:
+        def add(which: slice, n_items: int, rows: RowsToSend) -> None:
             tile, arguments = self.backend.tuning.descent_rows, (rows, self.flat.only(trees), scale)
             self.backend.launch(
                 predictions_kernel(tile), n_items, *arguments, totals[which, :], lanes=tile

@@ -265,7 +265,7 @@ class _BoundCallable(BoundStatistic):
         else:
             returned = self._call_each(gathered, 1)
             first = returned[0]
-            returned_array(first, self._resampling.backend, "`statistic`")  # None is NaN only later
+            returned_array(first, self._resampling.backend, "`statistic`")  # refuses None
             estimate = self._stack(returned, 1)[..., 0]
         if "float32" in str(getattr(first, "dtype", "")):
             self.epsilon = float(np.finfo(np.float32).eps)

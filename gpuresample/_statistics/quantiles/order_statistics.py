@@ -88,10 +88,10 @@ class _BoundOrder(BoundByWeights):
         self.estimate = self._evaluate(self._weights(None))
         self._is_whole = not isinstance(plan.scheme, Bayesian)
         self.shape = (*statistic.levels.shape, *sample.columns)
-        most = backend.batch_size(
+        fitting = backend.batch_size(
             cost=self.estimate.size, n_bytes=24 * self.estimate.size, large=True
         )
-        self.batch = min(weights_batch(self._table), most)
+        self.batch = min(weights_batch(self._table), fitting)
         self.labels = sample.column_names
         if statistic.levels.ndim and len(sample.columns) < 2:
             given = statistic.levels.tolist()
@@ -103,7 +103,8 @@ class _BoundOrder(BoundByWeights):
         backend, plan, (n, width) = self._backend, self._plan, ranks.shape
         if plan.clusters is None:
             return np.maximum(np.round(sizes / (plan.block_length or 1) ** 0.5), 2).astype(int)
-        # It runs from the clusters to the rows, as more of the ranks' variance lies within them.
+        # A cluster of equal values counts as one, and one as varied as the sample as all its rows.
+        # The share of the ranks' variance that lies within clusters says where in between.
         count = plan.n_units
         sums = plan.clusters.sums(
             backend, width, lambda a, b: backend.to_float64(ranks[a:b, :]) / n - 0.5

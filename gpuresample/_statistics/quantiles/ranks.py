@@ -39,7 +39,8 @@ class Ranks(NamedTuple):
         """Turn the chances of missing at each end into the shares of replicates beyond it."""
         below = np.nan_to_num(np.floor(bdtrik(tails, self.n, self._sides) + 1e-9), nan=0.0)
         below = np.where(self._sides == 1, self.n - 1, np.minimum(below, self.n - 1))
-        # The end is the next value. Half a rank more is the middle of the replicates that equal it.
+        # The end is the value with `below` others under it. Many replicates equal that value, and
+        # half a rank more picks the middle one.
         return betainc(*self._beta, (below + 0.5) / self.n)
 
     def to_tails(self, shares: np.ndarray) -> np.ndarray:

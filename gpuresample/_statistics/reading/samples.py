@@ -38,7 +38,7 @@ def read_samples(
         read = _table if statistic.is_callable else real_array
         arrays = {name: read(parts[name], name) for name in plain}
         arrays = {name: x for name, x in arrays.items() if is_on_gpu(x) or x.dtype.kind in "biuf"}
-        if any(array.ndim == 1 for array in arrays.values()):  # a lone column is then one too
+        if any(array.ndim == 1 for array in arrays.values()):  # so is a frame of one column
             lone = [
                 name for name in arrays if frames[name] is not None and frames[name].shape[1] == 1
             ]

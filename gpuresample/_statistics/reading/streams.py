@@ -26,7 +26,7 @@ class Stream:
     codes: dict[str, np.ndarray]
 
     def only(self, rows: np.ndarray) -> "Stream":
-        """Keep some rows. An arm's own labels may cover just those already."""
+        """Keep some rows. Labels that were given for just those rows, as an arm's, stay whole."""
         n = self.samples[0].n
         samples = [replace(sample, values=sample.take(rows)) for sample in self.samples]
         codes = {role: own[rows] if len(own) == n else own for role, own in self.codes.items()}
@@ -68,7 +68,7 @@ def read_streams(
         own = [place for place in range(len(samples)) if numbers[place] == number]
         n, codes = samples[own[0]].n, {}
         for role, (name, value) in scheme._labels().items():
-            column = _column(value, name, [frames[place] for place in own], n)
+            column = _column(value, name, [frames[place] for place in own], arm_size or n)
             length = arm_size if arm_size and shape_of(column)[:1] == (arm_size,) else n
             codes[role] = row_codes(column, name, length, allow_missing=omits_nan)[1]
         return Stream([samples[place] for place in own], scheme, codes)
@@ -118,6 +118,8 @@ def _arms(by: Any, n: int, allow_missing: bool) -> Arms:
     distinct, codes = row_codes(by, "`by`", n, allow_missing=allow_missing)
     if len(labels := distinct.tolist()) != 2:
         raise ValueError(f"`by` must have two values, but has {len(labels)}: {labels[:5]}.")
+    if getattr(getattr(by, "dtype", None), "kind", "") in ("i", "u"):  # nulls made them floats
+        labels = list(map(int, labels))
     order = category_order(by) or labels
     baseline = int(order.index(labels[0]) > order.index(labels[1]))
     rows = [np.flatnonzero(codes == 1 - baseline), np.flatnonzero(codes == baseline)]

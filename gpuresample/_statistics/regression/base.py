@@ -26,10 +26,12 @@ from ..sums.table import TermTable
 _DEPENDENT = 1e-11
 # An inverse with a larger entry has lost too many digits.
 _ILL_CONDITIONED = 1e5
-# A whitened eigenvalue below the first is zero; a coefficient's part in its vector above the
-# second is not.
-_NULL, _OPEN = 1e-12, 1e-7
-# A column with a smaller share of its sum of squares has lost an outlier, and only seems dependent.
+# A smaller eigenvalue of whitened cross-products counts as zero.
+_NULL = 1e-12
+# A coefficient is undetermined if it has a larger part in the direction of a zero eigenvalue.
+_OPEN = 1e-7
+# If a resample keeps less than this share of a column's sum of squares, it has missed an outlier.
+# The column then only seems dependent, in a basis that the outlier set.
 _SHRUNKEN = 1e-4
 # Keeps a singular matrix from stopping the inversion of its batch.
 _LIFT = 2e-14

@@ -39,7 +39,7 @@ class _BoundLogistic(BoundRegression):
         backend, n, (k,) = resampling.backend, X.n, self.shape
         self._classes = backend.from_host(np.stack([1 - truth, truth], axis=1))
         self._codes = backend.from_host(truth.astype(np.int64))
-        self._scale = n**0.5  # the solver's unit is a typical row's log odds
+        self._scale = n**0.5  # puts the solver's parameters on the scale of log odds
         with np.errstate(all="ignore"):
             self._start, converged, hessians = newton(
                 self._likelihood(self._whitening), self._problems(np.array([-1])), np.zeros((1, k))

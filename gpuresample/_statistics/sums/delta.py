@@ -37,6 +37,14 @@ class Dual:
         other = _dual(other)
         return self._with(other, self.value + other.value, 1.0, 1.0)
 
+    __radd__ = __add__
+
+    def __neg__(self) -> "Dual":
+        return -1.0 * self
+
+    def __rsub__(self, other: Any) -> "Dual":
+        return -self + other
+
     def __sub__(self, other: Any) -> "Dual":
         return self + -1.0 * other
 
@@ -50,6 +58,9 @@ class Dual:
         other = _dual(other)
         value = self.value / other.value
         return self._with(other, value, 1 / other.value, -value / other.value)
+
+    def __rtruediv__(self, other: Any) -> "Dual":
+        return _dual(other) / self
 
     def __pow__(self, power: float) -> "Dual":
         return self._with(Dual(0), self.value**power, power * self.value ** (power - 1), 0.0)

@@ -85,7 +85,7 @@ class Formula:
     needs_count: bool = True
     #: Whether it is plain arithmetic, which also runs on a `Dual`.
     is_smooth: bool = True
-    #: At second order, the power of each sample's unit in the result, if there is such a rule.
+    #: At second order, the power of each sample's scale in the result, if there is such a rule.
     degrees: tuple[int, ...] | None = None
 
 

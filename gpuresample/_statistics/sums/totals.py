@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuresample._backend import Array, ceil_div
+from gpuresample._backend import PRODUCT_COST, Array, ceil_div
 from gpuresample._backend.kernel import Kernel, Team, f64, prefetch, solo_kernel, u64
 from gpuresample._draws.base import Draws
 from gpuresample._draws.blocks import Blocks
@@ -16,8 +16,6 @@ from gpuresample._draws.resampler import Resampler
 
 from .table import TermTable
 
-# A multiply-add in a matrix product, as a share of the cost of a draw.
-_PRODUCT_COST = 0.01
 # The fused kernel keeps this many totals in registers; beyond it, the weights route is faster.
 _FUSED_TERMS = 5
 # Loads from a table this small are too quick to be worth overlapping with draws.
@@ -154,7 +152,7 @@ def weights_batch(table: TermTable) -> int:
     if n_terms <= _FUSED_TERMS:
         return table.backend.batch_size(cost=n, n_bytes=n_bytes / 2)
     # Each product reads the whole table, so a large batch is cheaper for each replicate.
-    cost = n * min(1 + n_terms * _PRODUCT_COST, 4) / 4
+    cost = n * min(1 + n_terms * PRODUCT_COST / 2, 4) / 4
     return table.backend.batch_size(cost=cost, n_bytes=n_bytes, large=True)
 
 

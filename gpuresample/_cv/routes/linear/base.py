@@ -20,6 +20,7 @@ from gpuresample._linalg.wide import Wide
 from gpuresample._sklearn import safe_indexing
 
 from ...folds import Folds, as_index
+from ...pipelines import steps_of
 from ..base import Candidate, Dataset, FitError, PredictionConsumer, Route
 from .cross_products import training_products
 from .solver_check import why_solver_misses
@@ -260,7 +261,7 @@ def _prepared_final_step(estimator: Any, X: Any, features: Features) -> Any:
 
     One row of X shows them its columns. Scalers get the statistics that the device found.
     """
-    *transformers, final = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    *transformers, final = steps_of(estimator)
     row = on_host(X[:1, :]) if is_on_gpu(X) else safe_indexing(X, slice(0, 1))
     scalers = map(features.runner.backend.to_host, features.scalers)
     for step in transformers:

@@ -29,7 +29,6 @@ class LeastSquaresRoute(LinearModelRoute):
         LinearRegression: {"fit_intercept", "copy_X", "tol", "n_jobs"},
         Ridge: {"alpha", "fit_intercept", "copy_X", *SOLVER_SETTINGS},
     }
-    flexibility: ClassVar = {"alpha": -1}
     has_l2_penalty = True
 
     @classmethod

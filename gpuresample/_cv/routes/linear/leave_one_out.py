@@ -52,6 +52,8 @@ def _hold_out(
     first = item * _TILE
     count = min(_TILE, i64(truth.shape[1]) - first)
     losses = team.scratch
+    has_leverage = i64(fits.leverage.shape[0] > 0)
+
     for candidate in range(fits.leverage.shape[0]):
         for row in range(first + team.lane, first + count, team.width):
             is_unsafe[u64(row)] |= fits.leverage[candidate, u64(row)] > 1 - _MIN_COMPLEMENT
@@ -60,14 +62,18 @@ def _hold_out(
             losses[u64(row)] = 0.0
         for target in range(truth.shape[0]):
             own = fits.predictions[candidate][target]
+            actual = truth[target]
             intercept = fits.intercepts[candidate, target]
-            for row in range(team.lane, count, team.width):
+            for row in range(team.lane, count * has_leverage, team.width):
                 place = u64(first + row)
-                residual = truth[target, place] - (own[place] + intercept)
-                if fits.leverage.shape[0] > 0:
-                    residual /= 1 - fits.leverage[candidate, place]
-                    own[place] = _NAN if is_unsafe[place] else truth[target, place] - residual
+                residual = (actual[place] - (own[place] + intercept)) / (
+                    1 - fits.leverage[candidate, place]
+                )
+                own[place] = _NAN if is_unsafe[place] else actual[place] - residual
                 losses[u64(row)] += 0.0 if is_unsafe[place] else residual * residual
+            for row in range(team.lane, count * (1 - has_leverage), team.width):
+                residual = actual[u64(first + row)] - own[u64(first + row)]
+                losses[u64(row)] += residual * residual
         plain = 0.0
         weighted = 0.0
         squares = 0.0

@@ -92,7 +92,6 @@ class LogisticRoute(LinearModelRoute):
         LogisticRegression: {"C", "alpha", "penalty", "fit_intercept", "warm_start", "n_jobs"}
         | SOLVER_SETTINGS
     }
-    flexibility: ClassVar = {"C": 1}
     gives_logits = has_l2_penalty = True
 
     @classmethod

@@ -64,7 +64,7 @@ class NeighboursRoute(Route):
         kind: {"n_neighbors", "weights", "metric", "p", "algorithm", "leaf_size", "n_jobs"}
         for kind in (KNeighborsClassifier, KNeighborsRegressor)
     }
-    flexibility: ClassVar = {"n_neighbors": -1}
+    own_scores: ClassVar = {KNeighborsClassifier: "accuracy"}
 
     @classmethod
     def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
