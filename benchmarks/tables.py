@@ -62,7 +62,9 @@ def case(step, table):
     (train, (X, y)), scores = split(*table), {}
 
     def side(library):
-        forest = forest_of(library, y, 100).fit(*train)
+        # As a count, since the libraries round a share in different ways.
+        tried = max(1, X.shape[1] // 3 if y.dtype.kind == "f" else int(X.shape[1] ** 0.5))
+        forest = forest_of(library, y, 100).set_params(max_features=tried).fit(*train)
         scores[library] = quality(forest.predict(X), y)
         if step == "predict":
             return lambda: quality(forest.predict(X), y)

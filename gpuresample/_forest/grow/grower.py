@@ -114,7 +114,9 @@ class Grower:
             _ROW_BYTES * self._n_rows + 16 * self._n_bagged,
         )
         batch = self._backend.batch_size(cost=cost, n_bytes=n_bytes, large=True)
-        batch = len(trees) if shares_nodes else min(batch, ceil_div(len(trees), runner.threads))
+        # A small forest is shared among the threads too, unless starting them would take longer.
+        share = max(ceil_div(len(trees), runner.threads), batch // 8)
+        batch = len(trees) if shares_nodes else min(batch, share)
         runner.run(
             grow_batch, len(trees), max(1, min(batch, CHILD // 2 // self._n_rows)), label="trees"
         )
