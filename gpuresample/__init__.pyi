@@ -28,6 +28,8 @@ from ._forest.toolkit.strength import StrengthAndCorrelation as StrengthAndCorre
 from ._forest.toolkit.strength import strength_and_correlation as strength_and_correlation
 from ._forest.toolkit.tuning import MaxFeaturesSearch as MaxFeaturesSearch
 from ._forest.toolkit.tuning import tune_max_features as tune_max_features
+from ._permutation.api import permutation_test as permutation_test
+from ._permutation.result import PermutationTestResult as PermutationTestResult
 from ._runtime import use_cluster as use_cluster
 
 __version__: str

@@ -8,16 +8,7 @@ from gpuresample._display import plots
 
 
 def histogram(ax: Any, replicates: np.ndarray, estimate: float, ends: Any, interval: str) -> None:
-    finite = replicates[np.isfinite(replicates)]
-    marks = [value for value in (estimate, *ends) if np.isfinite(value)]
-    if len(finite):
-        # A few wild replicates must not squeeze the rest into one bar.
-        shown = [*np.quantile(finite, [0.0005, 0.9995]), *marks]
-        low, high = min(shown), max(shown)
-        margin = max((high - low) / 20, 1e-9 * abs(high)) or 0.5
-        bins = int(np.clip(len(finite) ** 0.5, 10, 80))
-        ax.hist(finite, bins, range=(low - margin, high + margin), color="C0", alpha=0.7)
-    line = ax.axvline(estimate, color="black")
+    line = plots.histogram(ax, replicates, estimate, ends)
     limits = ax.get_xlim()
     band = ax.axvspan(*np.clip(ends, *limits), color="C1", alpha=0.2, zorder=0)
     ax.set(xlim=limits, ylabel="replicates")

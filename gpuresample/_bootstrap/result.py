@@ -1,6 +1,8 @@
 """What `bootstrap` returns."""
 
 from dataclasses import dataclass, field, replace
+from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +18,7 @@ from gpuresample._backend import (
     takes_tensors,
 )
 from gpuresample._display import plots
-from gpuresample._display.tables import Tabular
+from gpuresample._display.outputs import ByOutput, deliver, flat
 from gpuresample._inputs.arrays import real_array
 from gpuresample._inputs.options import flag
 from gpuresample._runtime import Runner
@@ -37,7 +39,7 @@ class ConfidenceInterval(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BootstrapResult(Tabular):
+class BootstrapResult(ByOutput):
     """The result of `bootstrap`. Arrays have the statistic's shape and the input's type.
 
     Attributes
@@ -59,11 +61,14 @@ class BootstrapResult(Tabular):
     n_undefined
         The number of NaN replicates. They are left out of everything else.
     method, confidence_level, alternative
-        What kind of interval it is. ``method`` names the one that the default chose.
-    device
-        Where the replicates were computed.
+        What kind of interval it is. ``method`` names the one that the default chose or, for a
+        dict of statistics, each of those.
+    device, route
+        Where the replicates were computed, and how: by a built-in, by tracing a function, or by
+        calling it, and then why.
     arms
-        With ``by``, the labels of A and of the baseline B; else None.
+        With ``by``, the arms' labels, of which the last is the baseline; else None. With more than
+        two, the statistic has a last axis for all but the baseline.
     block_length
         Under a block scheme, the length that was given or chosen; a tuple of them for independent
         samples. Else None.
@@ -80,8 +85,10 @@ class BootstrapResult(Tabular):
     confidence_level: float
     alternative: str
     device: str
-    arms: tuple[Any, Any] | None
+    arms: tuple[Any, ...] | None
     block_length: Any = None
+    route: str = "not recorded"
+
     _labels: list[Any] | None = field(kw_only=True)
     _inputs: IntervalInputs = field(kw_only=True)
     _plans: list[str] = field(kw_only=True)
@@ -89,6 +96,10 @@ class BootstrapResult(Tabular):
     _name: str = field(kw_only=True)
     #: Of the data; results of the first release have none.
     _fingerprint: str | None = field(kw_only=True, default=None)
+    #: For a comparison, more columns of the table.
+    _of_arms: dict[str, np.ndarray] | None = field(kw_only=True, default=None)
+    #: For a dict of statistics, each one's own result without its replicates.
+    _parts: "dict[Any, BootstrapResult] | None" = field(kw_only=True, default=None)
 
     # Pickles name the public classes, and hold plain data, so that they outlive the code's layout.
     __module__ = "gpuresample"
@@ -102,6 +113,55 @@ class BootstrapResult(Tabular):
 
     def __copy__(self) -> Self:
         return replace(self)  # which, unlike a pickle, keeps the data
+
+    @classmethod
+    def _joined(cls, parts: "dict[Any, BootstrapResult]") -> "BootstrapResult":
+        first = (results := list(parts.values()))[0]
+        xp, by_arm = first._home.xp, first.statistic.shape[-1:] if len(first.arms or ()) > 2 else ()
+
+        def join(path: str, *last: int) -> Array:
+            arrays = (move(attrgetter(path)(own), first._home) for own in results)
+            return xp.concat([xp.reshape(own, (-1, *by_arm, *last)) for own in arrays])
+
+        with first._home.activate():
+            arrays = {
+                name: join(name)
+                for name in (
+                    "statistic",
+                    "standard_error",
+                    "bias",
+                    "monte_carlo_error",
+                    "n_undefined",
+                )
+            }
+            return replace(
+                first,
+                **arrays,
+                confidence_interval=ConfidenceInterval(
+                    join("confidence_interval.low"), join("confidence_interval.high")
+                ),
+                bootstrap_distribution=join("bootstrap_distribution", first.n_resamples),
+                method=" / ".join(dict.fromkeys(own.method for own in results)),
+                device=" / ".join(dict.fromkeys(own.device for own in results)),
+                route="; ".join(f"{name}: {own.route}" for name, own in parts.items()),
+                _labels=[label for own in results for label in own._names],
+                _parts={
+                    name: replace(own, bootstrap_distribution=None) for name, own in parts.items()
+                },
+            )
+
+    @property
+    def _members(self) -> "list[BootstrapResult]":
+        """Each statistic's own result."""
+        members, start = [], 0
+        for part in (self._parts or {}).values():
+            stop = start + part.statistic.size // prod(self.statistic.shape[1:])
+            own = self._home.xp.reshape(
+                self.bootstrap_distribution[start:stop, ...], (*part.statistic.shape, -1)
+            )
+            members.append(replace(part, bootstrap_distribution=own))
+            start = stop
+        return members or [self]
 
     @property
     def n_resamples(self) -> int:
@@ -129,17 +189,20 @@ class BootstrapResult(Tabular):
         >>> bool(result.interval(0.8, "percentile").low > result.interval(0.99, "percentile").low)
         True
         """
-        rule, home = self._rule(method, confidence_level, alternative), self._home
+        rules, home, ends = self._rules(method, confidence_level, alternative), self._home, []
         with home.activate():
-            found = []
-            if simultaneous := flag(simultaneous, "simultaneous"):
-                found.append(self._maximum(rule).interval(rule.confidence_level))
-            if rule.is_calibrated or not simultaneous:
-                summary = summarise(self._all_inputs, rule, Runner(home))
-                warn_of(interval_messages(summary, self._inputs, rule), stacklevel=4)
-                found.append((summary.low, summary.high))
-        ends = np.min(found, axis=0)[0], np.max(found, axis=0)[1]
-        return ConfidenceInterval(*(deliver(end, self.statistic.shape, home) for end in ends))
+            for (inputs, rule), maximum in zip(
+                rules, _maxima(rules, simultaneous, home), strict=True
+            ):
+                found = [] if maximum is None else [maximum.interval(rule.confidence_level)]
+                if rule.is_calibrated or maximum is None:
+                    summary = summarise(inputs, rule, Runner(home))
+                    warn_of(interval_messages(summary, inputs, rule), stacklevel=4)
+                    found.append((summary.low, summary.high))
+                ends.append([np.min(found, axis=0)[0], np.max(found, axis=0)[1]])
+        return ConfidenceInterval(
+            *(deliver(end, self.statistic.shape, home) for end in np.hstack(ends))
+        )
 
     @takes_tensors
     def pvalue(
@@ -160,25 +223,39 @@ class BootstrapResult(Tabular):
         >>> bool(gr.bootstrap([1, 2, 4, 3, 5, 2], "mean", rng=0).pvalue(null=1) < 0.05)
         True
         """
-        rule, home, shape = self._rule(method, None, alternative), self._home, self.statistic.shape
+        rules, home, shape = (
+            self._rules(method, None, alternative),
+            self._home,
+            self.statistic.shape,
+        )
         values = np.asarray(move(real_array(null, "`null`"), host), np.float64)
         if values.shape not in ((), tuple(shape)) or not np.isfinite(values).all():
             raise ValueError(f"`null` must be a finite number, or an array of shape {shape}.")
-        values = np.broadcast_to(values, shape).ravel()
+        values, out = np.broadcast_to(values, shape).ravel(), []
         with home.activate():
-            found = []
-            if simultaneous := flag(simultaneous, "simultaneous"):
-                found.append(self._maximum(rule).pvalues(values))
-            if rule.is_calibrated or not simultaneous:
-                found.append(pvalues(values, self._all_inputs, rule, Runner(home)))
-        return deliver(np.max(found, axis=0), shape, home)
+            for (inputs, rule), maximum in zip(
+                rules, _maxima(rules, simultaneous, home), strict=True
+            ):
+                own, values = np.split(values, [len(inputs.estimate)])
+                found = [] if maximum is None else [maximum.pvalues(own)]
+                if rule.is_calibrated or maximum is None:
+                    found.append(pvalues(own, inputs, rule, Runner(home)))
+                out.append(np.max(found, axis=0))
+        return deliver(np.concatenate(out), shape, home)
 
-    def _rule(self, method: Any, confidence_level: Any, alternative: Any) -> IntervalRule:
-        return IntervalRule.checked(
-            self.method if method is None else method,
-            self.confidence_level if confidence_level is None else confidence_level,
-            self.alternative if alternative is None else alternative,
-        )
+    def _rules(
+        self, method: Any, confidence_level: Any, alternative: Any
+    ) -> list[tuple[IntervalInputs, IntervalRule]]:
+        level = self.confidence_level if confidence_level is None else confidence_level
+        side = self.alternative if alternative is None else alternative
+        with self._home.activate():
+            return [
+                (
+                    own._all_inputs,
+                    IntervalRule.checked(own.method if method is None else method, level, side),
+                )
+                for own in self._members
+            ]
 
     @property
     def _home(self) -> Backend:
@@ -189,33 +266,33 @@ class BootstrapResult(Tabular):
         replicates = self._home.xp.reshape(self.bootstrap_distribution, (-1, self.n_resamples))
         return replace(self._inputs, replicates=replicates)
 
-    def _maximum(self, rule: IntervalRule) -> MaximumStatistic:
-        return MaximumStatistic(self._all_inputs, rule, Runner(self._home))
-
-    def to_frame(self) -> Any:
-        """Return a pandas DataFrame with a row per output, under the input's column names."""
-        import pandas as pd
-
-        shape = tuple(self.statistic.shape)
-        index: Any = self._labels
-        if len(shape) > 1:
-            index = pd.MultiIndex.from_tuples(self._labels or list(np.ndindex(shape)))
-        return pd.DataFrame(self._table(), index=index)
-
     def _table(self) -> dict[str, np.ndarray]:
         return {
-            "statistic": _flat(self.statistic),
-            "standard_error": _flat(self.standard_error),
-            "bias": _flat(self.bias),
-            "low": _flat(self.confidence_interval.low),
-            "high": _flat(self.confidence_interval.high),
-            "monte_carlo_error": _flat(self.monte_carlo_error),
-            "n_undefined": _flat(self.n_undefined),
-        }
+            "statistic": flat(self.statistic),
+            "standard_error": flat(self.standard_error),
+            "bias": flat(self.bias),
+            "low": flat(self.confidence_interval.low),
+            "high": flat(self.confidence_interval.high),
+            "monte_carlo_error": flat(self.monte_carlo_error),
+            "n_undefined": flat(self.n_undefined),
+        } | from_tensors(self)._more_columns()
+
+    def _more_columns(self) -> dict[str, np.ndarray]:
+        members, columns = self._members, {}
+        if all(own._of_arms for own in members):
+            columns["pvalue"] = flat(self.pvalue())
+            of_arms: list[Any] = [own._of_arms for own in members]
+            columns |= {name: np.concatenate([own[name] for own in of_arms]) for name in of_arms[0]}
+        if len({own.method for own in members}) > 1:
+            columns["method"] = np.concatenate(
+                [[own.method] * own.statistic.size for own in members]
+            )
+        return columns
 
     def _shown(self) -> dict[str, Any]:
         table = self._table()
-        del table["monte_carlo_error"]
+        for name in {"monte_carlo_error", "n", "baseline_n"} & set(table):
+            del table[name]
         if not table["n_undefined"].any():
             del table["n_undefined"]
         # Enough digits to show an interval that is narrow beside its offset.
@@ -226,17 +303,14 @@ class BootstrapResult(Tabular):
             name: [f"{value:.{count}g}" for value, count in zip(table[name], digits, strict=True)]
             for name in ("statistic", "low", "high")
         }
-        return {"": list(map(str, self._names)), **table, **precise}
-
-    @property
-    def _names(self) -> list[Any]:
-        places = np.ndindex(*self.statistic.shape)
-        return self._labels or [", ".join(map(str, place)) for place in places]
+        names = [", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in self._names]
+        return {"": names, **table, **precise}
 
     @property
     def _interval_name(self) -> str:
         side = "" if self.alternative == "two-sided" else " one-sided"
-        return f"{100 * self.confidence_level:g}%{side} {self.method} interval"
+        method = "" if " / " in self.method else f" {self.method}"
+        return f"{100 * self.confidence_level:g}%{side}{method} interval"
 
     def plot(self, ax: Any = None, *, output: Any = None) -> Any:
         """Draw the distribution with its interval, and return the matplotlib axes.
@@ -247,9 +321,7 @@ class BootstrapResult(Tabular):
         if output is None and len(names) > 1:
             pictures.intervals(ax := plots.axes(ax), names, table, self._interval_name)
             return ax
-        place = names.index(output) if output in names else output or 0
-        if place not in range(len(names)):
-            raise ValueError(f"`output` must be one of {names[:5]}, or a position; not {output!r}.")
+        place = self._place(output)
         ends, replicates = (
             (table["low"][place], table["high"][place]),
             plain._all_inputs.replicates[place, :],
@@ -262,7 +334,8 @@ class BootstrapResult(Tabular):
         return ax
 
     def _title(self) -> str:
-        arms = "" if self.arms is None else " for {!r} against {!r}".format(*self.arms)
+        *others, baseline = map(repr, self.arms or [None])
+        arms = f" for {', '.join(others)} against {baseline}" if others else ""
         return (
             f"BootstrapResult{arms}: {self._interval_name} from {self.n_resamples:,} resamples on "
             f"{self.device}"
@@ -274,10 +347,9 @@ ConfidenceInterval.__qualname__ = "BootstrapResult.ConfidenceInterval"
 BootstrapResult.ConfidenceInterval = ConfidenceInterval  # type: ignore[attr-defined]
 
 
-def _flat(array: Array) -> np.ndarray:
-    return np.ravel(on_host(array))
-
-
-def deliver(values: np.ndarray, shape: tuple[int, ...], home: Backend) -> Array:
-    """Return host values in the statistic's shape and the input's array type."""
-    return home.from_host(values.reshape(shape).copy())[() if not shape else ...]
+def _maxima(
+    rules: list[tuple[IntervalInputs, IntervalRule]], simultaneous: Any, home: Backend
+) -> list[MaximumStatistic] | list[None]:
+    if not flag(simultaneous, "simultaneous"):
+        return [None] * len(rules)
+    return MaximumStatistic.together(rules, Runner(home))

@@ -97,3 +97,17 @@ def candidates(
         )
     ax.set_xlabel(along, **PLAIN)
     legend(ax, entries)
+
+
+def histogram(ax: Any, replicates: np.ndarray, estimate: float, ends: Any) -> Any:
+    """Draw replicates over a range that takes in the ends too. Return the estimate's line."""
+    finite = replicates[np.isfinite(replicates)]
+    marks = [value for value in (estimate, *ends) if np.isfinite(value)]
+    if len(finite):
+        # A few wild replicates must not squeeze the rest into one bar.
+        shown = [*np.quantile(finite, [0.0005, 0.9995]), *marks]
+        low, high = min(shown), max(shown)
+        margin = max((high - low) / 20, 1e-9 * abs(high)) or 0.5
+        bins = int(np.clip(len(finite) ** 0.5, 10, 80))
+        ax.hist(finite, bins, range=(low - margin, high + margin), color="C0", alpha=0.7)
+    return ax.axvline(estimate, color="black")

@@ -42,8 +42,11 @@ class Draws:
 
     def weights(self, replicates: Array) -> Array:
         """Return each unit's weight, as (len(replicates), n) floats."""
-        counts = self.backend.zeros((replicates.shape[0], self.n))
-        self._launch(_count_indices, replicates, self.n, self.indices(replicates), counts)
+        return self._counted(self.indices(replicates))
+
+    def _counted(self, indices: Array) -> Array:
+        counts = self.backend.zeros((indices.shape[0], self.n))
+        self._launch(_count_indices, indices, indices.shape[1], indices, counts)
         return counts
 
     def narrow_weights(self, replicates: Array) -> Array:
@@ -54,7 +57,7 @@ class Draws:
         """Resample (..., n) values into (..., len(replicates), n)."""
         xp = self.backend.xp
         flat = xp.take(values, xp.reshape(self.indices(replicates), (-1,)), axis=-1)
-        return xp.reshape(flat, (*values.shape[:-1], replicates.shape[0], self.n))
+        return xp.reshape(flat, (*values.shape[:-1], replicates.shape[0], -1))
 
     def draw_key(self, n: int) -> DrawKey:
         """Return what a kernel needs to draw numbers below ``n`` from this stream."""

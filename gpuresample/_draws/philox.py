@@ -74,6 +74,16 @@ def redraw(block: int, word: int, replicate: int, draw: DrawKey, n: int, limit: 
     return product
 
 
+def scaled_word(word: Any, size: int, position: int, replicate: int, words: DrawKey) -> int:
+    """Turn a position's raw random word into a number below a ``size`` of its own."""
+    product = word * u64(size)
+    if (product & LOW_WORD) < u64(size):  # rarely true, and spares a division
+        limit = (LOW_WORD + u64(1)) % u64(size)
+        if (product & LOW_WORD) < limit:
+            product = redraw(position >> 2, position & 3, replicate, words, size, limit)
+    return i64(product >> WORD_BITS)
+
+
 def draw_tile(
     team: Team, tile: int, first_block: int, n_blocks: int, replicate: int, draw: DrawKey
 ) -> None:

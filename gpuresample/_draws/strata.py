@@ -11,7 +11,7 @@ from gpuresample._backend.lazy import cached_property
 
 from .base import SPAN, Draws
 from .grouping import Grouping
-from .philox import LOW_WORD, WORD_BITS, DrawKey, redraw
+from .philox import DrawKey, scaled_word
 from .resampler import TILE, draw_item
 
 
@@ -32,15 +32,12 @@ def _write_stratified(
     row = indices[place]
     for word in range(4):
         for block in range(team.lane, (length + 3 - word) >> 2, team.width):
-            position = u64(start + 4 * block + word)
-            size = strata.sizes[position]
-            product = team.scratch[u64(block + word * TILE)] * u64(size)
-            if (product & LOW_WORD) < u64(size):  # rarely true, and spares a division
-                limit = (LOW_WORD + u64(1)) % u64(size)
-                if (product & LOW_WORD) < limit:
-                    number = (start >> 2) + block
-                    product = redraw(number, word, replicates[place], words, size, limit)
-            row[position] = strata.members[u64(strata.starts[position]) + (product >> WORD_BITS)]
+            position = start + 4 * block + word
+            drawn = team.scratch[u64(block + word * TILE)]
+            number = scaled_word(
+                drawn, strata.sizes[u64(position)], position, replicates[place], words
+            )
+            row[u64(position)] = strata.members[u64(strata.starts[u64(position)] + number)]
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         backend, (n, p) = runner.backend, training.X.shape
         with backend.activate():
             # If the device has room, the trees stay there too, ready for predictions.
-            n_bytes = 48 * n * training.n_trees
+            n_bytes = (48 + 8 * training.targets.n_classes) * n * training.n_trees
             stays = (
                 backend is not host and not has_cluster() and n_bytes <= backend.affordable(n_bytes)
             )

@@ -59,6 +59,8 @@ class Collector:
             try:
                 larger = self._backend.empty((size, 2), "int64")
             except MemoryError as error:  # which smaller batches would not cure
+                if self._backend is not host:
+                    raise  # so that "auto" can turn to the CPU
                 raise ValueError(
                     f"The forest would need about {size * 16 / 1.2e9:,.1f} GB. Grow fewer trees, "
                     "or raise `min_samples_leaf`."

@@ -9,6 +9,8 @@ import numpy as np
 from gpuresample._backend import Backend, plain_option
 from gpuresample._runtime import Runner
 
+ALTERNATIVES = ("two-sided", "less", "greater")
+
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
@@ -60,3 +62,13 @@ def make_runner(backend: Backend, n_jobs: Any, progress: Any) -> Runner:
     if n_jobs is not None and (n_jobs := whole_number(n_jobs, "n_jobs")) == 0:
         raise ValueError("`n_jobs` must be a number of threads, -1 for all cores, or None; not 0.")
     return Runner(backend, n_jobs, optional_flag(progress, "progress"))
+
+
+def omits(policy: Any, name: str) -> bool:
+    return one_of(policy, name, ("raise", "omit")) == "omit"
+
+
+def seed_of(rng: Any, random_state: Any) -> Any:
+    if rng is not None and random_state is not None:
+        raise TypeError("`random_state` is another name for `rng`. Pass only one of them.")
+    return random_state if rng is None else rng

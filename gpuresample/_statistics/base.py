@@ -39,6 +39,8 @@ class Resampling:
     library: str | None
     #: If not 0, each resample is itself resampled so many times.
     n_inner: int = 0
+    #: Whether to try running the user's functions as built-ins.
+    traces: bool = False
 
     @property
     def backend(self) -> Backend:
@@ -69,6 +71,9 @@ class BoundStatistic(ABC):
     #: Replicates in a batch.
     batch: int
     labels: list[Any] | None = None
+    #: What computes it, for the user to read, and whether that is the user's own code.
+    route: str = "built-in"
+    calls_user: bool = False
     #: The relative rounding error of one operation in the statistic.
     epsilon: float = float(np.finfo(np.float64).eps)
     #: Whether it has `leave_one_out`, at little cost for each unit. If not, it has `on_subsets`.
@@ -155,7 +160,7 @@ class BoundByWeights(BoundStatistic):
 
 
 class Statistic(ABC):
-    """A statistic for `bootstrap`; make one with the functions in `gpuresample.stats`."""
+    """A statistic to resample; make one with the functions in `gpuresample.stats`."""
 
     label: str
     #: None for any number.
@@ -163,6 +168,12 @@ class Statistic(ABC):
     reading: Reading = Reading.COLUMNS
     #: Whether the user's code computes it from the data.
     is_callable: bool = False
+    #: Whether a matrix may hold the names of classes.
+    takes_classes: bool = False
+    #: Whether it is handed each resample's rows, so that any rows may be paired.
+    gathers_rows: bool = False
+    #: An array, or a column's name, that it takes as a last sample.
+    row_weights: Any = None
     #: What may prevent undefined replicates.
     advice: str = ""
     #: The values that it can take, beyond which no default interval is extrapolated.
@@ -191,6 +202,10 @@ class Statistic(ABC):
     def samples_in_a_frame(self, n_columns: int) -> int | None:
         """Return how many samples a lone data frame with so many columns stands for."""
         return self.n_samples
+
+    def encoded(self, first: Any, name: str) -> tuple[Any, list[Any] | None]:
+        """Return its first sample as it is to be read, and any new names of its columns."""
+        return first, None
 
     def require_scheme(self, scheme: Scheme) -> None:
         if scheme._keeps_rows:

@@ -1,6 +1,8 @@
 """The built-in statistics, and how a name or a function becomes a `Statistic`."""
 
 import inspect
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,13 +11,15 @@ from gpuresample._inputs.options import flag, one_of
 from .base import Statistic
 from .callables.gather import CallableStatistic, rows
 from .callables.weighted import weighted
-from .difference import Difference
+from .comparison import Difference
+from .curves import average_precision, roc_auc
+from .named import Member, Named
 from .quantiles.order_statistics import median, quantile, trimmed_mean
 from .regression.least_squares import ols
 from .regression.logistic import logistic
 from .scores import (
     accuracy,
-    average_precision,
+    brier,
     f1,
     log_loss,
     mae,
@@ -23,8 +27,8 @@ from .scores import (
     precision,
     r2,
     recall,
-    roc_auc,
 )
+from .student import t
 from .sums.builtins import correlation, covariance, mean, ratio, std, sum, var
 from .sums.from_moments import from_moments
 
@@ -32,6 +36,7 @@ from .sums.from_moments import from_moments
 __all__ = [
     "accuracy",
     "average_precision",
+    "brier",
     "correlation",
     "covariance",
     "difference",
@@ -53,6 +58,7 @@ __all__ = [
     "rows",
     "std",
     "sum",
+    "t",
     "trimmed_mean",
     "var",
     "weighted",
@@ -69,7 +75,23 @@ def _nameable() -> list[str]:
     ]
 
 
+def _member(name: Any, entry: Any, vectorized: bool | None) -> Member:
+    columns, statistic = entry if isinstance(entry, tuple) and len(entry) == 2 else (None, entry)
+    with Member(statistic, name).explaining():
+        if isinstance(statistic, Mapping | Named):
+            raise TypeError("A dict of statistics cannot hold another. Merge the two.")
+        return Member(resolve(statistic, vectorized), name, columns)
+
+
 def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
+    if isinstance(statistic, Mapping):
+        if not statistic or None in statistic:
+            raise ValueError("A dict of statistics needs one or more, each with a name.")
+        return Named([_member(name, entry, vectorized) for name, entry in statistic.items()])
+    if isinstance(statistic, Named):
+        return Named(
+            [replace(x, statistic=resolve(x.statistic, vectorized)) for x in statistic.members]
+        )
     if isinstance(statistic, Difference) and type(statistic.statistic) is CallableStatistic:
         return Difference(resolve(statistic.statistic.function, vectorized), statistic.relative)
     if isinstance(statistic, Statistic):
@@ -95,13 +117,14 @@ def resolve(statistic: Any, vectorized: bool | None = None) -> Statistic:
 def difference(stat: Any, relative: bool = False) -> Statistic:
     """``A - B`` or ``(A - B) / B``: a statistic of the first arm against that of the second.
 
-    ``data`` holds A's samples and then B's, or one set that ``by`` splits. The samples of one
+    ``data`` holds A's samples and then B's, or one set that ``by`` splits into any number of arms.
+    The samples of one
     arm are paired. The ``paired`` argument of `bootstrap` says whether the two arms are, and must
     be given if they are equally long.
 
     Parameters
     ----------
-    stat : name, built-in or callable
+    stat : name, built-in, callable, or a dict of those
         Whatever `bootstrap` takes as its statistic.
     relative : bool
         Divide by B's value.
@@ -113,6 +136,10 @@ def difference(stat: Any, relative: bool = False) -> Statistic:
     0.5
     """
     inner = resolve(stat)
+    if isinstance(inner, Named):
+        return Named(
+            [replace(x, statistic=difference(x.statistic, relative)) for x in inner.members]
+        )
     if isinstance(inner, Difference):
         raise ValueError(
             "`stat` cannot be a difference itself. Write that statistic as a function."

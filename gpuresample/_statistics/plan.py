@@ -23,6 +23,8 @@ class Plan:
     strata: Grouping | None = None
     #: Where two arms share their clusters: each arm's own rows under this plan.
     arms: tuple["Plan", ...] = ()
+    #: Whether its rows are those of pairs, followed by the same pairs swapped.
+    swaps_pairs: bool = False
 
     @classmethod
     def checked(cls, scheme: Scheme, n: int, codes: dict[str, np.ndarray]) -> "Plan":
@@ -52,6 +54,16 @@ class Plan:
     @property
     def n_units(self) -> int:
         return self.n if self.clusters is None else self.clusters.count
+
+    @property
+    def n_drawn(self) -> int:
+        """The rows of a resample, unless `size_varies`."""
+        return self.n
+
+    @property
+    def observed_rows(self) -> np.ndarray | None:
+        """Under a permutation, those of the rows that this stream has in the data themselves."""
+        return None
 
     @property
     def summary(self) -> str:

@@ -63,6 +63,12 @@ class Sample:
             )
         return home_of([self.values]).xp.reshape(self.values, (-1,))
 
+    @property
+    def matrix(self) -> Array:
+        if len(self.columns) > 1:
+            raise ValueError(f"{self.name} must be a vector or a matrix, not {self.values.shape}.")
+        return home_of([self.values]).xp.reshape(self.values, (self.n, -1))
+
     def take(self, rows: np.ndarray) -> Any:
         if hasattr(self.values, "to_native"):
             return take_rows(self.values, rows)

@@ -102,6 +102,11 @@ def run_every_feature():
     gr.bootstrap(np.arange(33_000), "median", n_resamples=2, method="percentile")
     pairs = gr.schemes.Clustered(np.arange(300) % 200)
     gr.bootstrap(x, "mean", n_resamples=2, method="basic", scheme=pairs)
+    gr.permutation_test((x[:40], x[40:]), "t", n_resamples=9)
+    gr.permutation_test(
+        (X * [1, 2],), "t", permutation_type="samples", n_resamples=9, adjust="max-t"
+    )
+    gr.permutation_test((y, y), "correlation", permutation_type="pairings", n_resamples=9)
     gr.resample_indices(9, 2, rng=0, device="cuda")
     gr.resample_weights(9, 2, rng=0, device="cuda")
 

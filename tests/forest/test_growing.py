@@ -362,3 +362,12 @@ def test_one_tree_grows_on_every_thread(monkeypatch):
     monkeypatch.setattr(host, "_run", noted)
     assert_same_trees(Regressor(1, n_jobs=2, random_state=0).fit(X, y), expected)
     assert len(threads) == 2
+
+
+def test_a_weak_category_beats_noise_among_many_identical_rows():
+    rng, n = np.random.default_rng(0), 200_000
+    X = np.c_[rng.integers(40, size=n), rng.integers(2, size=n)]
+    forest = Classifier(3, categorical_features=[0], max_features=None, max_depth=1, random_state=0)
+    assert_array_equal(
+        forest.fit(X, rng.random(n) < 0.485 + 0.03 * (X[:, 0] % 2)).feature_importances_, [1, 0]
+    )

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpuresample._backend.lazy import cached_property
-from gpuresample._inputs.options import fraction, one_of
+from gpuresample._inputs.options import ALTERNATIVES, fraction, one_of
 
 TEXTBOOK = ("BCa", "percentile", "basic", "normal", "studentized")
 #: These allow for few units, and give no end where the data cannot support one.
 CALIBRATED = ("expanded BCa", "expanded percentile", "binomial", "symmetric", "restricted")
-ALTERNATIVES = ("two-sided", "less", "greater")
 
 
 def checked_method(method: Any) -> str:

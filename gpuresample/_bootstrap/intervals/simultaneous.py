@@ -1,6 +1,7 @@
 """Intervals and p-values that hold for all outputs at once."""
 
 import threading
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -50,10 +51,20 @@ class MaximumStatistic:
                 maxima[...] = xp.maximum(maxima, largest)
 
         in_blocks(block, inputs.replicates, runner)
-        self._maxima = np.sort(backend.to_host(maxima))
-        self._maxima = self._maxima[self._maxima > -np.inf]
-        if not len(self._maxima):
+        self._maxima = backend.to_host(maxima)
+
+    @classmethod
+    def together(
+        cls, rules: list[tuple[IntervalInputs, IntervalRule]], runner: Runner
+    ) -> list[Self]:
+        """Return one for each statistic, all with the maximum over the outputs of all."""
+        parts = [cls(inputs, rule, runner) for inputs, rule in rules]
+        maxima = np.sort(np.max([part._maxima for part in parts], axis=0))
+        if not len(maxima := maxima[maxima > -np.inf]):
             raise ValueError("No replicate is defined, so there is no simultaneous inference.")
+        for part in parts:
+            part._maxima = maxima
+        return parts
 
     def _signed(self, pivots: Array) -> Array:
         if self._alternative == "two-sided":

@@ -10,15 +10,12 @@ import numpy as np
 
 from gpuresample._backend import (
     Array,
-    choose_backend,
-    finishes_on_cpu,
     host,
     is_out_of_memory,
     is_usable,
-    on_host,
 )
 from gpuresample._backend.lazy import cached_property
-from gpuresample._runtime import ClusterWorkers, Progress, Runner
+from gpuresample._runtime import ClusterWorkers, Progress
 from gpuresample._statistics.base import Resampling, Statistic
 from gpuresample._statistics.sample import Sample
 
@@ -46,19 +43,9 @@ class Replicator:
         self.bound = statistic.bind(samples, resampling)
         #: On the host, one value per output.
         self.estimate = self.resampling.backend.to_host(self.bound.estimate)[:, 0]
-        self.size, self._is_serial = prod(self.bound.shape), statistic.is_callable
+        self.size, self._is_serial = prod(self.bound.shape), self.bound.calls_user
         #: Set while a cluster works on this run.
         self.workers: ClusterWorkers | None = None
-
-    def for_workers(self, device: str | None, cost: float) -> Callable[[], "Replicator"]:
-        """Return what builds its twin on a worker, with nothing of this process's devices."""
-        samples = [replace(one, values=on_host(one.values)) for one in self._samples]
-        callback_device = "cpu" if self.resampling.callback_backend is host else "cuda"
-        resampling = replace(self.resampling, runner=Runner(host), callback_backend=host)
-        build = partial(Replicator, self.statistic, samples, n_inner=self._n_inner)
-        device = callback_device if self.statistic.is_callable else device
-        needs = cost, 32 * sum(sample.size for sample in samples)
-        return partial(_on_worker, build, resampling, device, callback_device, needs)
 
     def anywhere(self, compute: Callable[["Replicator"], T]) -> T:
         """Compute what an interval needs; on the CPU, if the GPU is now full or lost to a fork."""
@@ -142,19 +129,3 @@ class Replicator:
     def _on_host(self, start: int, stop: int, name: Any, n_rows: int) -> np.ndarray:
         with (backend := self.resampling.backend).activate():
             return backend.to_host(self.fill(name, backend.empty((n_rows, stop - start)), start))
-
-
-@finishes_on_cpu
-def _on_worker(
-    build: Callable[[Resampling], Replicator],
-    resampling: Resampling,
-    device: str | None,
-    callback_device: str,
-    needs: tuple[float, float],
-) -> Replicator:
-    backend = choose_backend(device, host, *needs)
-    callback_backend = choose_backend(callback_device, host, 0, 0)
-    with backend.activate():
-        return build(
-            replace(resampling, runner=Runner(backend, 1), callback_backend=callback_backend)
-        )

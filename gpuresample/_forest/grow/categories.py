@@ -21,7 +21,7 @@ from .layout import (
 from .node import Totals
 
 # On noise, a split of this many categories gains about as much as a split at a threshold does.
-_FREE_CATEGORIES = 4
+FREE_CATEGORIES = 4
 # On noise, each further category adds this share of the gain of one degree of freedom.
 _CHANCE_GAIN = 0.8
 
@@ -68,7 +68,7 @@ def credit_for(gain: int, count: int, of_class: int, totals: Totals, settings: S
 
     Without this, a column of names or ids would win most nodes, and predict nothing.
     """
-    if count <= _FREE_CATEGORIES:
+    if count <= FREE_CATEGORIES:
         return FULL_CREDIT
     weight = totals.amount & WEIGHT_MASK
     if totals.cells == 2:
@@ -79,7 +79,7 @@ def credit_for(gain: int, count: int, of_class: int, totals: Totals, settings: S
         impurity = 0.5 / GAIN_UNIT
     else:
         impurity = f64(2 * of_class * (weight - of_class)) / f64(weight * weight) / GAIN_UNIT
-    degrees = f64(count - _FREE_CATEGORIES) / f64((totals.amount >> ROWS_SHIFT) - 1)
+    degrees = f64(count - FREE_CATEGORIES) / f64((totals.amount >> ROWS_SHIFT) - 1)
     by_chance = min(_CHANCE_GAIN * degrees * impurity / f64(gain), 1.0)
     return max(FULL_CREDIT - i64(by_chance * FULL_CREDIT), 1)
 

@@ -24,11 +24,13 @@ from gpuresample._draws.philox import WORD_BITS, philox
 from ..inputs.targets import Targets
 from ..layout import ROW_BITS, ROW_MASK
 from .binning import Binned
+from .categories import FREE_CATEGORIES
 from .layout import (
     COUNT_SHIFT,
     HIGH_CODE,
     LEAF_PLACE,
     LOW_CODE,
+    MAX_ENTRY_COUNT,
     N_ENTRIES,
     ROWS_SHIFT,
     SPLIT_PLACE,
@@ -57,6 +59,10 @@ def identical_rows(binned: Binned, targets: Targets) -> tuple[Array, Array] | No
     if int(xp.count_nonzero(ordered[1:] != ordered[:-1])) >= _MERGED_SHARE * ranks.shape[1]:
         return None
     found = xp.unique_all(keys)
+    # An entry's count stops at a limit, but the credit of a set of many categories needs all rows.
+    if binned.n_levels.min() <= -FREE_CATEGORIES and int(xp.max(found.counts)) > MAX_ENTRY_COUNT:
+        return None
+
     return found.indices, found.inverse_indices
 
 
@@ -92,7 +98,7 @@ def plant_rows(
     place = team_scan(team, n_drawn)
     reserved = 0
     if team.lane == team.width - 1:
-        reserved = i64(atomic_add(totals, N_ENTRIES, u64(place + n_drawn)))
+        reserved = i64(atomic_add(totals, MAX_ENTRY_COUNT, N_ENTRIES, u64(place + n_drawn)))
     place += tree * n + team_sum(team, reserved)
     first = place
     for row in range(start + team.lane, stop, team.width):

@@ -14,14 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, from_tensors, home_of, is_on_gpu, move
+from gpuresample._backend import Array, from_tensors, home_of, is_on_gpu, is_out_of_memory, move
 from gpuresample._inputs.frames import labels_of
 
 from ..base import BoundStatistic, Resampling, Statistic
 from ..sample import Reading, Sample, missing_cells, require_equal_lengths
 from ..schemes import Bayesian, Scheme
-from .frame_labels import Edit, Probe
-from .user_code import explaining_device, forgiving, returned_array
+from ..tracing.bound import BoundTraced
+from ..tracing.functions import trace
+from ..tracing.scalars import Untraceable
+from .frame_labels import Edit, Probe, Renewal
+from .user_code import Keys, explaining_device, forgiving, returned_array
 
 _BATCH_SECONDS = 0.05
 
@@ -34,7 +37,7 @@ def _takes_axis(function: Callable[..., Any]) -> bool:
 
 
 class CallableStatistic(Statistic):
-    is_callable = True
+    is_callable = gathers_rows = True
 
     def __init__(self, function: Callable[..., Any], vectorized: bool | None) -> None:
         self.function = function
@@ -59,7 +62,35 @@ class CallableStatistic(Statistic):
             )
 
     def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
-        return _BoundCallable(self, samples, resampling)
+        why = "`trace` is off" if not resampling.traces else "it gets tensors"
+        if resampling.traces and resampling.library is None:
+            try:
+                return self._traced(samples, resampling)
+            except Untraceable as obstacle:
+                why = str(obstacle)
+        if resampling.backend is not resampling.callback_backend:
+            raise RuntimeError(f"`statistic` was traced once, but now {why}. Pass `trace=False`.")
+        plain = _BoundCallable(self, samples, resampling)
+        plain.route = f"called as it is, since {why}"
+        return plain
+
+    def _traced(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
+        function = partial(self.function, axis=-1) if self.vectorized else self.function
+        outputs, reads_length = trace(function, samples, resampling)
+        home = home_of(sample.values for sample in samples)
+        at_home = replace(resampling, runner=replace(resampling.runner, backend=home))
+        try:
+            with home.activate():
+                plain = _BoundCallable(self, samples, at_home)
+            bound = BoundTraced(outputs, reads_length, plain, resampling)
+            bound.require_agreement(samples, resampling)
+        except Exception as error:  # if it is the function's own fault, the plain route shows it
+            if is_out_of_memory(error):
+                raise
+            raise Untraceable(
+                f"checking its trace raised {type(error).__name__}: {error!s:.80}"
+            ) from None
+        return bound
 
 
 class _Rows(CallableStatistic):
@@ -110,6 +141,8 @@ def _on_present_values(function: Callable[..., Any], xp: Any, *columns: Array) -
 
 
 class _BoundCallable(BoundStatistic):
+    calls_user = True
+
     def __init__(
         self,
         statistic: CallableStatistic,
@@ -125,6 +158,7 @@ class _BoundCallable(BoundStatistic):
         if len(self.streams) > 1:  # as for a difference
             self.default_method = "expanded percentile"
         self._axes: list[Any] = []
+        self._keys = Keys()
         self._function = statistic.function
         if resampling.library is not None and getattr(self._function, "__module__", "") != "numpy":
             self._function = self._on_tensors
@@ -137,7 +171,16 @@ class _BoundCallable(BoundStatistic):
             self._function = partial(self._function, axis=-1)
         if has_gaps:
             self._function = partial(_on_present_values, self._function, backend.xp)
-        self._renewals: dict[int, Edit] = {}
+        frames = {
+            place: (sample.values, resampling.plans[sample.stream].clusters)
+            for place, sample in enumerate(self._samples)
+            if hasattr(sample.values, "to_native")
+        }
+        # A permutation repeats no row, but an index would match the rows up again.
+        is_permuted = resampling.plans[0].observed_rows is not None
+        self._renewals: dict[int, Edit] = dict.fromkeys(
+            frames if is_permuted else (), Renewal({}, index=True)
+        )
 
         started = time.perf_counter()
         with explaining_device("`statistic`", backend):
@@ -147,12 +190,7 @@ class _BoundCallable(BoundStatistic):
         if prod(self.shape) == 0:
             raise ValueError("`statistic` returned an empty array. It must return some numbers.")
         self.estimate = backend.xp.reshape(estimate, (-1, 1))
-        frames = {
-            place: (sample.values, resampling.plans[sample.stream].clusters)
-            for place, sample in enumerate(self._samples)
-            if hasattr(sample.values, "to_native")
-        }
-        if frames:
+        if frames and not is_permuted:
             self._renewals = self._probe().renewals(frames)
 
         cells = sum(sample.size for sample in samples) + prod(self.shape)
@@ -220,12 +258,13 @@ class _BoundCallable(BoundStatistic):
 
     def _all_rows(self, count: int) -> dict[int, Array]:
         backend, plans = self._resampling.backend, self._resampling.plans
-        return {
-            stream: backend.xp.broadcast_to(
-                backend.arange(0, plans[stream].n), (count, plans[stream].n)
-            )
-            for stream in self.streams
+        rows = {
+            k: backend.arange(0, plans[k].n)
+            if (own := plans[k].observed_rows) is None
+            else backend.from_host(own)
+            for k in self.streams
         }
+        return {k: backend.xp.broadcast_to(own, (count, own.shape[0])) for k, own in rows.items()}
 
     def _gather(
         self,
@@ -260,7 +299,7 @@ class _BoundCallable(BoundStatistic):
     def _estimate(self) -> Array:
         gathered = self._gather(self._all_rows(1))
         if self._is_vectorized:
-            first = self._function(*(x[..., 0, :] for x in gathered), axis=-1)
+            first = self._keys.unpacked(self._function(*(x[..., 0, :] for x in gathered), axis=-1))
             estimate = returned_array(first, self._resampling.backend, "`statistic`")
         else:
             returned = self._call_each(gathered, 1)
@@ -272,6 +311,9 @@ class _BoundCallable(BoundStatistic):
         if estimate.ndim == 1:
             by_column = tuple(estimate.shape) == self._columns
             self.labels = self._samples[0].column_names if by_column else labels_of(first)
+        names = self._samples[0].column_names
+        self.labels = self._keys.labels(tuple(estimate.shape), names) or self.labels
+
         return estimate
 
     def _call_each(self, gathered: list[Any], count: int) -> list[Any]:
@@ -291,7 +333,7 @@ class _BoundCallable(BoundStatistic):
         if not isinstance(value, float) and is_on_gpu(value):
             return home_of([value]).xp.asarray(value, copy=True)
         if not hasattr(value, "iloc"):
-            return value
+            return self._keys.unpacked(value)
         self._axes = self._axes or value.axes
         if not all(own.equals(first) for own, first in zip(value.axes, self._axes, strict=True)):
             raise ValueError(
@@ -311,7 +353,7 @@ class _BoundCallable(BoundStatistic):
 
     def _evaluate(self, gathered: list[Any], count: int) -> Array:
         if self._is_vectorized:
-            value = self._function(*gathered, axis=-1)
+            value = self._keys.unpacked(self._function(*gathered, axis=-1))
             values = returned_array(value, self._resampling.backend, "`statistic`")
         else:
             values = self._stack(self._call_each(gathered, count), count)
@@ -340,7 +382,9 @@ class _BoundCallable(BoundStatistic):
                     rows[stream] = units[place]
                 else:
                     rows[stream] = clusters.rows_of(units[place])
-                    ids[stream] = np.repeat(np.arange(clusters.count), clusters.sizes[units[place]])
+                    ids[stream] = np.repeat(
+                        np.arange(len(units[place])), clusters.sizes[units[place]]
+                    )
             if not all(map(len, rows.values())):
                 return resampling.backend.zeros((prod(self.shape), 1)) + np.nan
             rows = {stream: resampling.backend.from_host(own[None]) for stream, own in rows.items()}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -39,6 +40,31 @@ def returned_array(value: Any, backend: Backend, source: str) -> Array:
     if _holds_gpu_arrays(value := from_tensors(value)):
         return backend.xp.stack([returned_array(part, backend, source) for part in value])
     return as_float64(real_array(value, f"What {source} returns"), backend)
+
+
+class Keys:
+    """Turns the dicts that a function returns into tuples, in the order of the first one's keys."""
+
+    names: list[Any] | None = None
+
+    def unpacked(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        self.names = self.names or list(value)
+        if value.keys() != set(self.names):
+            raise ValueError(
+                f"`statistic` returned the keys {self.names} for the data, but {list(value)} for "
+                "a resample. Return the same ones every time."
+            )
+        return tuple(value[name] for name in self.names)
+
+    def labels(self, shape: tuple[int, ...], columns: list[Any] | None) -> list[Any] | None:
+        if self.names is None or len(shape) == 1:
+            return self.names
+        inner = (
+            [(name,) for name in columns] if columns and len(shape) == 2 else np.ndindex(shape[1:])
+        )
+        return [(name, *place) for name, place in product(self.names, inner)]
 
 
 def _holds_gpu_arrays(value: Any) -> bool:

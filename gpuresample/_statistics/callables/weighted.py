@@ -11,7 +11,7 @@ from gpuresample._inputs.arrays import real_array
 
 from ..base import BoundByWeights, BoundStatistic, Resampling, Statistic
 from ..sample import Reading, Sample
-from .user_code import explaining_device, forgiving, returned_array
+from .user_code import Keys, explaining_device, forgiving, returned_array
 
 
 @dataclass(repr=False)
@@ -26,6 +26,8 @@ class _Weighted(Statistic):
 
 
 class _BoundWeighted(BoundByWeights):
+    route, calls_user = "called with the weights of each batch", True
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -35,7 +37,8 @@ class _BoundWeighted(BoundByWeights):
     ) -> None:
         super().__init__(stream, resampling)
         backend, xp = resampling.backend, resampling.backend.xp
-        self._function = function
+        self._function, self._keys = function, Keys()
+
         self._values = [
             xp.asarray(move(real_array(sample.values, sample.name), backend), copy=True)
             for sample in samples
@@ -43,7 +46,9 @@ class _BoundWeighted(BoundByWeights):
         with explaining_device("`f`", backend):
             estimate = self._call(self._plan.per_row(backend, self._weights(None)))
         self.shape, self.estimate = tuple(estimate.shape[:-1]), xp.reshape(estimate, (-1, 1))
+        self.labels = self._keys.labels(self.shape, None)
         self._require_separate_rows()
+
         cells = sum(sample.size for sample in samples)
         self.batch = resampling.batch or backend.batch_size(
             cost=cells, n_bytes=8 * self._plan.n, large=True
@@ -63,7 +68,9 @@ class _BoundWeighted(BoundByWeights):
 
     def _call(self, weights: Array) -> Array:
         """Return (outputs..., count)."""
-        value = self._function(*map(self._resampling.for_user, (*self._values, weights)))
+        value = self._keys.unpacked(
+            self._function(*map(self._resampling.for_user, (*self._values, weights)))
+        )
         array, count = returned_array(value, self._backend, "`f`"), weights.shape[0]
         axis = 1 if isinstance(value, tuple) else 0
         if array.ndim <= axis or array.shape[axis] != count:
@@ -91,7 +98,7 @@ def weighted(f: Callable[..., Any]) -> Statistic:
     ----------
     f : callable
         ``f(*samples, weights)``, with weights of shape (batch, n). It returns shape (batch, ...),
-        or several values as a tuple, and must not change the samples.
+        or several values as a tuple or a dict, and must not change the samples.
 
     Examples
     --------

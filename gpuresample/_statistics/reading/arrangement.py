@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,17 +27,17 @@ def arrange(
     if arms is not None:
         streams = _split(streams, arms, omitting)
     if omitting is not None:
-        streams = [_without_gaps(stream, omitting) for stream in streams]
+        streams = [without_gaps(stream, omitting) for stream in streams]
     for stream in streams if omitting is not None else ():
         for role, (name, _) in stream.scheme._labels().items():
             if (stream.codes[role] < 0).any():
                 raise missing_labels(name)
     if (
         arms is not None
-        and streams[0].scheme is streams[1].scheme
-        and _share_clusters(*(one.codes for one in streams))
+        and _has_one_scheme(streams)
+        and _share_clusters([one.codes.get("clusters") for one in streams])
     ):
-        plans = [_joint_plan(*streams)]
+        plans = [_joint_plan(streams)]
     else:
         plans = [
             _plan(stream, "`by`" if omitting is None else "`nan_policy`") for stream in streams
@@ -59,11 +60,9 @@ def _split(streams: list[Stream], arms: Arms, omitting: Reading | None) -> list[
         is_useless = _gaps(streams[0].samples, omitting).all(axis=1)
         if not np.delete(is_useless, np.concatenate(arms.rows)).all():
             raise missing_labels("`by`")
-    for stream in streams if streams[0].scheme is not streams[1].scheme else ():
+    for stream in () if _has_one_scheme(streams) else streams:
         clusters = stream.codes.get("clusters", np.empty(0))
-        if len(clusters) == n and _share_clusters(
-            *({"clusters": clusters[rows]} for rows in arms.rows)
-        ):
+        if len(clusters) == n and _share_clusters([clusters[rows] for rows in arms.rows]):
             raise ValueError(
                 "A cluster in `groups` has rows in both arms of `by`, so the arms are not "
                 "independent. Pass one scheme for both, which then draws them together."
@@ -71,25 +70,37 @@ def _split(streams: list[Stream], arms: Arms, omitting: Reading | None) -> list[
     return [stream.only(rows) for stream, rows in zip(streams, arms.rows, strict=True)]
 
 
-def _share_clusters(a: dict[str, np.ndarray], b: dict[str, np.ndarray]) -> bool:
-    return "clusters" in a and bool(
-        (np.isin(a["clusters"], b["clusters"]) & (a["clusters"] >= 0)).any()
-    )
+def _has_one_scheme(streams: list[Stream]) -> bool:
+    return all(stream.scheme is streams[0].scheme for stream in streams)
+
+
+def _share_clusters(of_arms: list[Any]) -> bool:
+    """Take each arm's codes of clusters, or None."""
+    if of_arms[0] is None:
+        return False
+    n_arms = np.zeros(2 + max(own.max(initial=0) for own in of_arms), np.int16)
+    for own in of_arms:
+        n_arms[own + 1] += 1  # once, however often a code occurs
+    return bool((n_arms[1:] > 1).any())
 
 
 def _plan(stream: Stream, source: str) -> Plan:
     if (n := stream.samples[0].n) < 2:
-        raise ValueError(f"{source} leaves {n} row(s) of a sample; the bootstrap needs two.")
+        raise ValueError(f"{source} leaves {n} row(s) of a sample; resampling needs two.")
     scheme = with_block_length(stream.scheme, partial(block_length, stream.samples))
     return Plan.checked(scheme, n, stream.codes)
 
 
-def _joint_plan(a: Stream, b: Stream) -> Plan:
-    """Return the one plan that draws the clusters of both arms."""
-    codes = {role: np.r_[a.codes[role], b.codes[role]] for role in a.codes}
-    whole = Plan.checked(a.scheme, len(codes["clusters"]), codes)
+def _joint_plan(streams: list[Stream]) -> Plan:
+    """Return the one plan that draws the clusters of all arms."""
+    codes = {
+        role: np.concatenate([one.codes[role] for one in streams]) for role in streams[0].codes
+    }
+    whole = Plan.checked(streams[0].scheme, len(codes["clusters"]), codes)
     assert whole.clusters is not None
-    own_codes = np.split(whole.clusters.codes, [a.samples[0].n])
+    own_codes = np.split(
+        whole.clusters.codes, np.cumsum([one.samples[0].n for one in streams[:-1]])
+    )
     if min(len(np.unique(own)) for own in own_codes) < 2:
         raise ValueError("An arm of `by` has a single cluster; resampling needs two or more.")
     arms = (replace(whole, n=len(own), clusters=Grouping(own, whole.n_units)) for own in own_codes)
@@ -104,7 +115,7 @@ def _gaps(samples: list[Sample], reading: Reading) -> np.ndarray:
     return np.logical_or.reduce(gaps)
 
 
-def _without_gaps(stream: Stream, reading: Reading) -> Stream:
+def without_gaps(stream: Stream, reading: Reading) -> Stream:
     """Drop the rows that no output can use. Columns' other gaps stay, alike in all samples."""
     joint = _gaps(stream.samples, reading)
     is_useless = joint.all(axis=1)

@@ -16,14 +16,26 @@ from ..sample import Reading, Sample, require_drawable
 
 
 def read_samples(
-    data: Any, axis: int, statistic: Statistic, label_columns: dict[str, str]
+    data: Any, axis: int, statistic: Statistic, label_columns: dict[str, str], columns: Any = None
 ) -> tuple[list[Sample], list[Any]]:
-    """Return the checked samples, left on their devices, and the frame or None behind each."""
-    parts, reading = _split(data), statistic.reading
+    """Return the checked samples, left on their devices, and the frame or None behind each.
+
+    ``columns`` picks the samples from a lone frame, as `Member.columns` does.
+    """
+    parts, reading, weights = _split(data), statistic.reading, statistic.row_weights
     sources = {name: as_frame(part) for name, part in parts.items()}
+    if isinstance(weights, str):
+        label_columns = label_columns | {weights: "weights"}
+        weights = named_column(weights, "`weights`", list(sources.values()))
+    if columns is not None:
+        parts, label_columns = _picked(list(sources.values()), columns), {}
+        (whole,), sources = sources.values(), {name: as_frame(part) for name, part in parts.items()}
     keeps_frames = reading in (Reading.FRAMES, Reading.ROWS)
     if not keeps_frames:
         parts, sources = _data_columns(parts, sources, label_columns, statistic)
+    new_names, own = {}, getattr(statistic, "statistic", statistic)
+    for name in list(parts)[:: own.n_samples or len(parts)]:
+        parts[name], new_names[name] = own.encoded(parts[name], name)
     frames = {name: as_frame(part) for name, part in parts.items()}
     names = [frame.columns for frame in frames.values() if frame is not None and not keeps_frames]
     if any(other != names[0] and set(other) == set(names[0]) for other in names):
@@ -50,23 +62,57 @@ def read_samples(
         if name in arrays:
             values = arrays[name]
         else:
-            values = (_table if reading is Reading.TABLES else _whole)(parts[name], name)
+            is_table = reading is Reading.TABLES
+            values = (
+                _table(parts[name], name, own.takes_classes)
+                if is_table
+                else _whole(parts[name], name)
+            )
             if axis not in (0, -len(values.shape)):
                 raise ValueError(f"`axis` must be 0 when `statistic` gets whole rows, not {axis}.")
         is_whole = reading is not Reading.TABLES and name not in arrays
         is_named = frame is not None and values.shape[1:] == frame.shape[1:] and axis % 2 == 0
-        column_names = frame.columns if is_named and not is_whole else None
+        column_names = frame.columns if is_named and not is_whole else new_names.get(name)
         sample = Sample(values, name, is_whole, column_names)
         if not values.shape or sample.n < 2:
             raise ValueError(
-                f"{name} has {prod(values.shape[:1])} observation(s) along axis {axis}; the "
-                "bootstrap needs two or more. Check the data and `axis`."
+                f"{name} has {prod(values.shape[:1])} observation(s) along axis {axis}; "
+                "resampling needs two or more. Check the data and `axis`."
             )
         if sample.size == 0:
             raise ValueError(f"{name} has no columns. Pass at least one.")
         require_drawable(sample.n, f"The length of {name}")
         samples.append(sample)
-    return samples, list(sources.values())
+    behind = list(sources.values()) if columns is None else [whole] * len(samples)
+    if weights is None:
+        return samples, behind
+    if (weights := real_array(weights, "`weights`")).shape != (samples[0].n,):
+        raise ValueError(
+            f"`weights` has shape {weights.shape}. Give one for each of the {samples[0].n:,} rows."
+        )
+    return [*samples, Sample(weights, "`weights`")], [*behind, None]
+
+
+def named_column(column: Any, argument: str, frames: list[Any]) -> Any:
+    for frame in frames:
+        if frame is not None and column in frame.columns:
+            return frame.get_column(column).to_native()
+    raise ValueError(f"{argument} is {column!r}, but `data` has no data frame with that column.")
+
+
+def _picked(frames: list[Any], columns: Any) -> dict[str, Any]:
+    if len(frames) > 1 or frames[0] is None:
+        raise ValueError(f"`statistic` names the columns {columns!r}, so `data` must be one frame.")
+    parts, several = {}, isinstance(columns, tuple)
+    for place, own in enumerate(columns if several else [columns]):
+        listed = isinstance(own, list)
+        found = [
+            named_column(name, "A column of `statistic`", frames)
+            for name in (own if listed else [own])
+        ]
+        name = f"Sample {place} ({own!r})" if several else f"`data[{own!r}]`"
+        parts[name] = frames[0].select(own).to_native() if listed else found[0]
+    return parts
 
 
 def _data_columns(
@@ -99,13 +145,14 @@ def _data_columns(
     return kept, frames
 
 
-def _table(part: Any, name: str) -> Any:
-    """Return numbers, or else a vector of strings."""
+def _table(part: Any, name: str, takes_matrix: bool = False) -> Any:
+    """Return numbers, or else strings."""
     try:
         return real_array(part, name)
     except TypeError:
         labels = as_labels(on_host(part))
-        if labels.ndim != 1 or not any(isinstance(x, str | bytes) for x in labels):
+        is_plain = labels.ndim == 1 or (takes_matrix and labels.ndim == 2)
+        if not is_plain or not any(isinstance(x, str | bytes) for x in labels.flat):
             raise
         return labels
 

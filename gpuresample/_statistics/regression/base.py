@@ -95,9 +95,14 @@ class Inverses(NamedTuple):
 
 class BoundRegression(BoundByWeights):
     def __init__(
-        self, X: Sample, targets: Array | None, intercept: bool, stream: int, resampling: Resampling
+        self,
+        X: Sample,
+        targets: Array | None,
+        weights: Array | None,
+        intercept: bool,
+        resampling: Resampling,
     ) -> None:
-        super().__init__(stream, resampling)
+        super().__init__(X.stream, resampling)
         backend, xp, n = resampling.backend, resampling.backend.xp, X.n
         if len(X.columns) > 1:
             raise ValueError(f"{X.name} must be a matrix of features, not {X.values.shape}.")
@@ -105,7 +110,9 @@ class BoundRegression(BoundByWeights):
         # A copy, since a later interval may need it; on one thread, since batches are spread.
         values = xp.asarray(values, copy=True)
         self._features = Features(Runner(backend, 1), values, (), range(n))
-        self._targets, self._intercept = targets, intercept
+        self._targets, self._intercept, self._row_weights = targets, intercept, weights
+        #: A weighted fit is the plain one of rows that are multiplied by these.
+        self._roots: Array = 1.0 if weights is None else xp.sqrt(weights)
         if (whitening := self._whitening_under(None)).is_open.any():
             raise ValueError(
                 f"The columns of {X.name} are linearly dependent or outnumber its rows, so the "
@@ -122,16 +129,17 @@ class BoundRegression(BoundByWeights):
         self._n_products = k * (k + 1) // 2
         self._cells = backend.from_host(np.maximum(upper, upper.T).ravel())
         self._lift = backend.from_host(_LIFT * np.eye(k))
+        self._whitened *= self._roots
         names = X.column_names or [f"x{j}" for j in range(values.shape[1])]
         self.shape, self.labels = (k,), ["intercept"] * intercept + names
 
     def _whitening_under(self, weights: Array | None) -> Whitening:
         rows: range | np.ndarray = range(self._plan.n)
+        own = self._row_weights
         if weights is not None:
-            rows, weights = np.flatnonzero(self._backend.to_host(weights)), weights[:, None]
-        return Whitening.of(
-            Design(self._features, self._targets, weights, self._intercept, rows), rows
-        )
+            own = weights[:, None] if own is None else weights[:, None] * own
+            rows = np.flatnonzero(self._backend.to_host(own))
+        return Whitening.of(Design(self._features, self._targets, own, self._intercept, rows), rows)
 
     def _products(self, start: int, stop: int) -> Iterator[Array]:
         """Yield the upper triangle of each row's outer product."""
@@ -177,7 +185,8 @@ class BoundRegression(BoundByWeights):
         lengths = self._backend.from_host(np.abs(lengths))
 
         def terms(start: int, stop: int) -> list[Array]:
-            return [(design.block(range(start, stop))[:, :k] / lengths) ** 2]
+            shares = (design.block(range(start, stop))[:, :k] / lengths) ** 2
+            return [shares if design.weights is None else shares * design.weights[start:stop, :]]
 
         return TermTable(
             self._resampling.runner, (self._plan.n, k), terms, self._plan.clusters, TABLE_BYTES
@@ -195,7 +204,7 @@ class BoundRegression(BoundByWeights):
             own = self._plan.per_row(backend, weights[place : place + 1, :])[0, :]
             values[:, place] = np.nan
             if (
-                bool(backend.xp.any(own > 0))
+                bool(backend.xp.any(own[:, None] * self._roots > 0))
                 and not (whitening := self._whitening_under(own)).is_open.all()
             ):
                 fit = np.where(whitening.is_open, np.nan, self._fit(whitening))

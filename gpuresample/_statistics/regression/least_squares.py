@@ -1,8 +1,8 @@
 """Least-squares coefficients under resampled rows, resampled residuals or random signs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,20 +11,17 @@ from gpuresample._backend.lazy import cached_property
 from gpuresample._inputs.options import flag
 
 from ..base import BoundStatistic, Resampling, Statistic
-from ..sample import Reading, Sample, finite_numbers
+from ..sample import Sample, finite_numbers
 from ..schemes import Bayesian, Residual, Scheme, Wild
 from ..sums.table import TermTable
 from ..sums.totals import weights_batch
 from .base import TABLE_BYTES, BoundRegression, Inverses, Whitening
+from .predictors import Regression
 from .restricted import RestrictedWild
 
 
-@dataclass(repr=False)
-class _LeastSquares(Statistic):
-    intercept: bool
+class _LeastSquares(Regression):
     label = "ols()"
-    n_samples = 2
-    reading = Reading.TABLES
     advice = (
         "Dependent columns leave those coefficients open, as when a rare dummy is not drawn. "
         "`Wild()` keeps X whole, as does `Wild(groups)` for clusters."
@@ -34,15 +31,24 @@ class _LeastSquares(Statistic):
         pass
 
     def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
-        X, y = samples
+        (X, y), weights = samples[:2], self._weights(samples, resampling.backend)
+
         targets = finite_numbers(y.vector, y.name, resampling.backend)[:, None]
         kinds = {Residual: _ResampledResiduals, Wild: _WildResiduals}
         kind = kinds.get(type(resampling.plans[X.stream].scheme), _ResampledRows)
+        if (
+            kind is _ResampledResiduals
+            and weights is not None
+            and resampling.backend.xp.any(weights == 0)
+        ):
+            raise ValueError(
+                "Under Residual() all `weights` must be positive. Drop the other rows."
+            )
         return kind(
             X,
             resampling.backend.xp.asarray(targets, copy=True),
+            weights,
             self.intercept,
-            samples[0].stream,
             resampling,
         )
 
@@ -51,13 +57,18 @@ class _BoundLinear(BoundRegression):
     """A replicate is the estimate plus a fit to residuals, which are small beside y."""
 
     def __init__(
-        self, X: Sample, targets: Array, intercept: bool, stream: int, resampling: Resampling
+        self,
+        X: Sample,
+        targets: Array,
+        weights: Array | None,
+        intercept: bool,
+        resampling: Resampling,
     ) -> None:
-        super().__init__(X, targets, intercept, stream, resampling)
+        super().__init__(X, targets, weights, intercept, resampling)
         backend, whitening, (k,) = resampling.backend, self._whitening, self.shape
         self.estimate = backend.from_host(self._fit(whitening)[:, None])
         fitted = self._whitened @ backend.from_host(whitening.projection)
-        residuals = (targets - float(whitening.design.shift[k]) - fitted).mT
+        residuals = ((targets - float(whitening.design.shift[k])) * self._roots - fitted).mT
         # In units of the largest, so that their squares neither overflow nor vanish.
         scale = np.ldexp(1.0, np.frexp(float(backend.xp.max(backend.xp.abs(residuals))))[1])
         self._residuals, self._residual_scale = residuals / float(scale), float(scale)
@@ -228,8 +239,19 @@ class _ResampledResiduals(_BoundLinear):
         return self.estimate + self._to_coefficients @ changes.mT, errors
 
 
-def ols(fit_intercept: bool = True) -> Statistic:
+def ols(fit_intercept: bool = True, *, weights: Any = None) -> Statistic:
     """The least-squares coefficients of ``(X, y)``, with the intercept first.
+
+    A frame's columns of words or categories get a dummy for each level but the first.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    weights : one number per row, or the name of a frame's column; optional
+        For weighted least squares. A row keeps its weight when it is drawn, and counts as one
+        observation; for rows that stand for several, repeat them instead.
+
+
 
     Examples
     --------
@@ -238,4 +260,4 @@ def ols(fit_intercept: bool = True) -> Statistic:
     >>> result.statistic.round(2)
     array([0.43, 3.01])
     """
-    return _LeastSquares(flag(fit_intercept, "fit_intercept"))
+    return _LeastSquares(flag(fit_intercept, "fit_intercept"), weights)

@@ -1,6 +1,5 @@
 """Unpenalised logistic coefficients. A batch of resamples shares each pass over the rows."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,33 +10,37 @@ from gpuresample._linalg.logistic import Likelihood, Problems, inverted, newton,
 
 from ..base import BoundStatistic, Resampling, Statistic
 from ..classes import GREATER, positives
-from ..sample import Reading, Sample
+from ..sample import Sample
 from .base import BoundRegression, Whitening
+from .predictors import Regression
 
 # A coefficient that still moves typical log odds by this much a step has no limit.
 _DIVERGING = 1e-3
 
 
-@dataclass(repr=False)
-class _Logistic(Statistic):
-    intercept: bool
+class _Logistic(Regression):
     label = "logistic()"
-    n_samples = 2
-    reading = Reading.TABLES
     advice = "They have one class, or dependent columns, as when a rare dummy is not drawn."
 
     def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
-        (truth,) = positives(samples[1:], GREATER, self.label)
-        return _BoundLogistic(samples[0], truth, self.intercept, samples[0].stream, resampling)
+        (truth,) = positives(samples[1:2], GREATER, self.label)
+        weights = self._weights(samples, resampling.backend)
+        return _BoundLogistic(samples[0], truth[:, 0], weights, self.intercept, resampling)
 
 
 class _BoundLogistic(BoundRegression):
     def __init__(
-        self, X: Sample, truth: np.ndarray, intercept: bool, stream: int, resampling: Resampling
+        self,
+        X: Sample,
+        truth: np.ndarray,
+        weights: Array | None,
+        intercept: bool,
+        resampling: Resampling,
     ) -> None:
-        super().__init__(X, None, intercept, stream, resampling)
+        super().__init__(X, None, weights, intercept, resampling)
         backend, n, (k,) = resampling.backend, X.n, self.shape
         self._classes = backend.from_host(np.stack([1 - truth, truth], axis=1))
+        self._rooted_classes = self._classes * self._roots
         self._codes = backend.from_host(truth.astype(np.int64))
         self._scale = n**0.5  # puts the solver's parameters on the scale of log odds
         with np.errstate(all="ignore"):
@@ -89,7 +92,7 @@ class _BoundLogistic(BoundRegression):
         """Return the parameters, which resamples have both classes, and which were solved."""
         backend, xp = self._backend, self._backend.xp
         of_units, weights = weights, self._plan.per_row(backend, weights)
-        has_both = backend.to_host(xp.all(weights @ self._classes > 0, axis=1))
+        has_both = backend.to_host(xp.all(weights @ self._rooted_classes > 0, axis=1))
         inverses = self._inverses(self._row_products.weighted(weights), of_units)
         (usable,) = np.nonzero(has_both & ~inverses.is_doubtful & ~inverses.is_open.any(axis=1))
         parameters = np.repeat(self._start, len(has_both), axis=0)
@@ -120,10 +123,14 @@ class _BoundLogistic(BoundRegression):
     def with_errors(self, replicates: range | None) -> tuple[Array, Array]:
         backend, xp, weights = self._backend, self._backend.xp, self._weights(replicates)
         values, parameters = self._fits(weights)
-        chances = 1 / (1 + xp.exp(-backend.from_host(self._scale * parameters) @ self._whitened.mT))
+        roots = 1.0 if self._row_weights is None else self._roots.mT
+        logits = backend.from_host(self._scale * parameters) @ self._whitened.mT / (roots + 1e-300)
+        chances = 1 / (1 + xp.exp(-logits))
         curvature = self._plan.per_row(backend, weights) * chances * (1 - chances)
         inverses = self._inverses(self._row_products.weighted(curvature), weights).matrices
-        return values, self._sandwich(inverses, self._meat(self._classes[:, 1] - chances, weights))
+        return values, self._sandwich(
+            inverses, self._meat((self._classes[:, 1] - chances) * roots, weights)
+        )
 
     def _meat(self, residuals: Array, weights: Array) -> Array:
         xp, (k,), count = self._backend.xp, self.shape, residuals.shape[0]
@@ -138,10 +145,10 @@ class _BoundLogistic(BoundRegression):
         return self._cluster_meat(xp.permute_dims(sums, (1, 0, 2)), weights)
 
 
-def logistic(fit_intercept: bool = True) -> Statistic:
+def logistic(fit_intercept: bool = True, *, weights: Any = None) -> Statistic:
     """The unpenalised logistic coefficients of ``(X, y)``, with the intercept first.
 
     The greater of y's two classes is the positive one. Where a resample's classes are separable,
-    the coefficients that diverge are infinite.
+    the coefficients that diverge are infinite. Categories and ``weights`` are as in `ols`.
     """
-    return _Logistic(flag(fit_intercept, "fit_intercept"))
+    return _Logistic(flag(fit_intercept, "fit_intercept"), weights)

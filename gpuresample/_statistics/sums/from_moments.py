@@ -10,7 +10,7 @@ import numpy as np
 from gpuresample._backend import Array, move
 
 from ..base import BoundStatistic, Resampling, Statistic
-from ..callables.user_code import explaining_device, returned_array
+from ..callables.user_code import Keys, explaining_device, returned_array
 from ..sample import Sample
 from .moments import BoundMoments, Formula, Moments
 
@@ -37,10 +37,13 @@ class _FromMoments(Statistic):
         return None
 
     def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
-        formula = Formula(self._bound_formula(resampling), order=2, ddof=1, is_smooth=False)
-        return BoundMoments(formula, samples, samples[0].stream, resampling)
+        function = self._bound_formula(resampling, keys := Keys())
+        formula = Formula(function, order=2, ddof=1, is_smooth=False)
+        bound = BoundMoments(formula, samples, samples[0].stream, resampling)
+        bound.labels = keys.labels(bound.shape, samples[0].column_names) or bound.labels
+        return bound
 
-    def _bound_formula(self, resampling: Resampling) -> Callable[[Moments], Array]:
+    def _bound_formula(self, resampling: Resampling, keys: Keys) -> Callable[[Moments], Array]:
         # Like any callable, the user's function runs on one thread at a time.
         lock, is_probed = threading.Lock(), threading.Event()
 
@@ -50,7 +53,7 @@ class _FromMoments(Statistic):
                 move(cov, resampling.callback_backend),
             )
             with lock:
-                value = self.function(*map(resampling.for_user, arguments))
+                value = keys.unpacked(self.function(*map(resampling.for_user, arguments)))
                 array = returned_array(value, resampling.backend, "`f`")
             leading = tuple(mean.shape[:2])
             if isinstance(value, list | tuple) and tuple(array.shape[1:]) == leading:
@@ -98,7 +101,7 @@ def from_moments(f: Callable[[Any, Any], Any]) -> Statistic:
     ----------
     f : callable
         ``f(mean, cov)`` with shapes (..., k) and (..., k, k); ``cov`` has the divisor ``n - 1``.
-        It returns shape (...), or several values as a tuple or on new last axes.
+        It returns shape (...), or several values as a tuple, as a dict or on new last axes.
 
     Examples
     --------

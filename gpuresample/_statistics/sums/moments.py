@@ -100,6 +100,7 @@ class BoundMoments(BoundStatistic):
         backend, columns, k = resampling.backend, samples[0].columns, len(samples)
         if formula.ddof >= plan.n:
             raise ValueError(f"`ddof` must be below the sample's length, {plan.n}.")
+        self.n_samples = k
         self._widths = [prod(columns)] * (k + (len(pairs(k)) if formula.order == 2 else 0))
         self._read(samples)
         self._is_counted = (
@@ -210,7 +211,7 @@ class BoundMoments(BoundStatistic):
             return self._values_of(totals, start)
 
     def _values_of(self, totals: list[Array], start: int) -> Array:
-        moments = self._moments(totals, self._plan.n)
+        moments = self._moments(totals, self._plan.n_drawn)
         if self._formula.order == 2:
             moments = self._redo_cancelled(moments, start)
         return self._flat(self._formula.function(moments))
@@ -252,6 +253,24 @@ class BoundMoments(BoundStatistic):
         centres = [xp.take_along_axis(x, heaviest, axis=0) for x in values]
         terms = _terms(values, [centre[:, None, :] for centre in centres], 2)
         return centres + [xp.sum(term * weights, axis=1) for term in terms]
+
+    def rematched(self, orders: list[Array]) -> Array:
+        """Return the statistic with each sample's rows in (count, rows) orders of its own."""
+        xp, k, totals = (
+            self._resampling.backend.xp,
+            len(orders),
+            side_by_side(self._total, self._widths),
+        )
+        rows = side_by_side(self._table.rows(0, self._plan.n), self._widths)
+        drawn = [
+            xp.reshape(xp.take(own, xp.reshape(order, (-1,)), axis=0), (*order.shape, -1))
+            for own, order in zip(rows, orders, strict=False)
+        ]
+        totals = [xp.broadcast_to(own, (orders[0].shape[0], own.shape[1])) for own in totals]
+        for place, (i, j) in enumerate(pairs(k) if self._formula.order == 2 else [], k):
+            totals[place] = totals[place] if i == j else xp.vecdot(drawn[i], drawn[j], axis=-2)
+        with np.errstate(all="ignore"):
+            return self._flat(self._formula.function(self._moments(totals, self._plan.n)))
 
     @cached_property
     def _leave_one_out_sums(self) -> list[list[Array]]:

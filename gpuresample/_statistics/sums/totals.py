@@ -11,6 +11,7 @@ from gpuresample._backend.kernel import Kernel, Team, f64, prefetch, solo_kernel
 from gpuresample._draws.base import Draws
 from gpuresample._draws.blocks import Blocks
 from gpuresample._draws.multipliers import PoissonCounts
+from gpuresample._draws.permutations import TWO_GROUP_TERMS, Group
 from gpuresample._draws.philox import DrawKey, draw_tile, drawn_row
 from gpuresample._draws.resampler import Resampler
 
@@ -171,6 +172,14 @@ def resampled_totals(table: TermTable, draws: Draws) -> ResampledTotals:
             cost=n, n_bytes=8 * n_terms * (n // backend.tuning.solo_rows + 4)
         )
         return ResampledTotals(partial(route, table, draws), batch)
+    if (
+        is_narrow
+        and isinstance(draws, Group)
+        and draws.dealer.sums_two_groups
+        and n_terms <= TWO_GROUP_TERMS
+    ):
+        batch = backend.batch_size(cost=n, n_bytes=48 * n_terms)
+        return ResampledTotals(draws.dealer.summing(table.values, draws.stream), batch)
     if is_narrow and isinstance(draws, Blocks):
         of_blocks = partial(draws.totals, draws.running_sums(table.values))
         batch = backend.batch_size(cost=8 * draws.n_blocks, n_bytes=12 * draws.n_blocks)

@@ -1,0 +1,312 @@
+"""The `permutation_test` function."""
+
+import math
+import threading
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuresample._backend import (
+    Array,
+    Backend,
+    finishes_on_cpu,
+    from_tensors,
+    home_of,
+    host,
+    library_of,
+    move,
+    plain_option,
+    to_tensors,
+    worker_device,
+)
+from gpuresample._display.outputs import deliver
+from gpuresample._draws.philox import MAX_COUNT, key_from
+from gpuresample._inputs.options import (
+    ALTERNATIVES,
+    flag,
+    make_runner,
+    omits,
+    one_of,
+    optional_flag,
+    seed_of,
+    whole_number,
+)
+from gpuresample._runtime import ClusterWorkers, Progress, has_cluster
+from gpuresample._statistics.base import Resampling
+from gpuresample._statistics.binding import bind_on_device, for_workers
+from gpuresample._statistics.catalogue import resolve
+from gpuresample._statistics.degeneracy import warn_of
+from gpuresample._statistics.named import members_of
+from gpuresample._statistics.reading.streams import Reader
+from gpuresample._statistics.sample import require_drawable
+
+from .counting import UNDEFINED, StepDown, Ties, count_extremes, pvalues
+from .design import design_of
+from .permuted import Permuted
+from .result import PermutationTestResult
+
+# So many replicates come first, to show the statistic's range.
+_FIRST = 16
+# The most values that one task of a cluster returns, for each batch in it.
+_TASK_VALUES = 20_000
+
+
+def permutation_test(
+    data: Any,
+    statistic: Any,
+    *,
+    permutation_type: str = "independent",
+    vectorized: bool | None = None,
+    n_resamples: float = 9999,
+    batch: int | None = None,
+    alternative: str = "two-sided",
+    axis: int = 0,
+    rng: Any = None,
+    random_state: Any = None,
+    by: Any = None,
+    baseline: Any = None,
+    scheme: Any = None,
+    adjust: str | None = None,
+    keep_distribution: bool = True,
+    nan_policy: str = "raise",
+    trace: bool = True,
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> PermutationTestResult:
+    """Test whether a statistic is more extreme than rearranging the data would make it.
+
+    The arguments of `scipy.stats.permutation_test` mean the same here.
+
+    Parameters
+    ----------
+    data, statistic, vectorized, batch, axis, rng, random_state, nan_policy, trace
+        As for `bootstrap`. Independent samples need a statistic that compares them: a function,
+        `gpuresample.stats.difference` or `gpuresample.stats.t`.
+    permutation_type : {"independent", "samples", "pairings"}
+        Deal the pooled rows out to the samples anew; exchange the values within each pair, or flip
+        a lone sample's signs; or shuffle each sample by itself, to test for association.
+    n_resamples : int or infinity
+        Random permutations to draw. If there are no more in all, the test is exact.
+    alternative : {"two-sided", "less", "greater"}
+        Two-sided is twice the smaller one-sided p-value.
+    by, baseline : optional
+        As for `bootstrap`, for two arms. A plain function gets any number of arms in sorted
+        order, with any ``baseline`` last.
+    scheme : Stratified or Clustered, optional
+        Permute within strata, or move whole clusters. Its labels cover the samples' rows in turn.
+    adjust : {None, "max-t"}
+        Make ``pvalue`` familywise over all outputs, by Westfall and Young's step-down maximum.
+        The outputs should be on one scale, as t's are, and for a two-sided test centred on zero.
+    keep_distribution : bool
+        Without it, memory does not grow with ``n_resamples``.
+    device, n_jobs, progress
+        As for `bootstrap`.
+
+    Returns
+    -------
+    PermutationTestResult
+
+    Warns
+    -----
+    scipy.stats.DegenerateDataWarning
+        If the statistic is NaN for the data or for some permutations.
+
+    Examples
+    --------
+    >>> gap = gr.stats.difference("mean")
+    >>> result = gr.permutation_test(([7, 9, 12], [1, 2, 4, 5]), gap, alternative="greater")
+    >>> result.is_exact, result.n_resamples, float(result.pvalue.round(4))
+    (True, 35, 0.0286)
+    """
+    kind = one_of(permutation_type, "permutation_type", ("independent", "samples", "pairings"))
+    alternative = one_of(alternative, "alternative", ALTERNATIVES)
+    adjust = None if adjust is None else one_of(adjust, "adjust", ["max-t"])
+    is_unlimited = (
+        isinstance(n_resamples := plain_option(n_resamples), float) and n_resamples == math.inf
+    )
+    wanted = math.inf if is_unlimited else whole_number(n_resamples, "n_resamples", 1)
+    batch = None if batch is None else whole_number(batch, "batch", 1)
+    keeps, traces = flag(keep_distribution, "keep_distribution"), flag(trace, "trace")
+    members, library = (
+        members_of(resolve(statistic, optional_flag(vectorized, "vectorized"))),
+        library_of(data),
+    )
+    reader = Reader(
+        from_tensors(data),
+        whole_number(axis, "axis"),
+        scheme,
+        by,
+        baseline,
+        omits(nan_policy, "nan_policy"),
+    )
+    designs = []
+    for member in members:
+        with member.explaining():
+            designs.append(design_of(reader, member, kind))
+    dealings = [design.plans[0].dealing for design in designs]
+    if any(
+        not np.array_equal(own.groups, dealings[0].groups) or own.counts != dealings[0].counts
+        for own in dealings
+    ):
+        raise ValueError(
+            "The statistics must have the same rows, to share their permutations. Drop the rows "
+            "with gaps."
+        )
+    n_arrangements = math.prod(dealings[0].counts)
+    is_exact = n_arrangements <= wanted
+    if is_exact and n_arrangements > MAX_COUNT:
+        raise ValueError(
+            f"There are over {MAX_COUNT:,} permutations, too many for an exact test. Lower "
+            "`n_resamples`."
+        )
+    total = int(
+        n_arrangements if is_exact else wanted + 1
+    )  # with the data's own, which is number 0
+    require_drawable(total, "`n_resamples` + 1")
+    for dealing in dealings:
+        dealing.is_exact = is_exact
+
+    samples = [sample for design in designs for sample in design.samples]
+    home, cells = (
+        home_of(sample.values for sample in samples),
+        sum(sample.size for sample in samples),
+    )
+    key, runner = key_from(seed_of(rng, random_state)), make_runner(host, n_jobs, progress)
+    resampling = Resampling(
+        runner, host, key, total, batch, [], reader.omits_nan, False, library, traces=traces
+    )
+    # A design's samples are passed apart from it, since a cluster's workers get them on the host.
+    bare = [replace(one, samples=[replace(x, values=None) for x in one.samples]) for one in designs]
+    build = partial(Permuted, members, bare, kind == "pairings")
+    is_callable = any(member.statistic.is_callable for member in members)
+
+    @finishes_on_cpu
+    def run() -> PermutationTestResult:
+        needs = total * cells, 32 * cells + 8 * total * keeps * math.prod(samples[0].columns)
+        permuted = bind_on_device(build, samples, resampling, device, needs, is_callable)
+        backend, shape = permuted.resampling.backend, permuted.shape
+        twin = partial(
+            for_workers,
+            build,
+            samples,
+            permuted.resampling,
+            worker_device(device, home),
+            needs[0],
+            permuted.calls_user,
+        )
+        with backend.activate():
+            observed, rule, counts, values = _count(
+                permuted, total, keeps, adjust and alternative, home, twin
+            )
+            if values is not None:
+                values = move(
+                    backend.xp.reshape(values[int(not is_exact) :, :], (-1, *shape)), home
+                )
+        shaped = partial(deliver, shape=shape, home=home)
+        return PermutationTestResult(
+            shaped(observed),
+            shaped(pvalues(counts, total, rule, alternative)),
+            values,
+            total - (not is_exact),
+            is_exact,
+            shaped(counts[:, UNDEFINED].astype(np.int64)),
+            alternative,
+            adjust,
+            backend.name,
+            permuted.route,
+            designs[0].arms,
+            _labels=permuted.labels,
+        )
+
+    result = run()
+    table = result._table()
+    if n_lost := np.count_nonzero(np.isnan(table["statistic"])):
+        warn_of(
+            [
+                f"The statistic of the data themselves is NaN for {n_lost:,} output(s), and so is "
+                "the p-value."
+            ]
+        )
+    if most := table["n_undefined"][~np.isnan(table["statistic"])].max(initial=0):
+        warn_of(
+            [
+                f"The statistic is NaN in up to {most:,} of {result.n_resamples:,} permutations, "
+                "which count as not extreme. See `n_undefined`."
+            ]
+        )
+    return to_tensors(result, library)
+
+
+def _count(
+    permuted: Permuted, total: int, keeps: bool, step_down: str | None, home: Backend, twin: Any
+) -> tuple[np.ndarray, Ties | StepDown, np.ndarray, Array | None]:
+    """Return the observed statistics, the rule, its counts, and any (total, outputs) values."""
+    resampling, size = permuted.resampling, math.prod(permuted.shape)
+    backend, runner, batch = (
+        resampling.backend,
+        resampling.runner,
+        resampling.capped(permuted.batch),
+    )
+    for place in {backend, home} if keeps else ():
+        place.require_memory(
+            8 * size * total,
+            f"A distribution of {total:,} permutations of {size:,} value(s)",
+            "Pass `keep_distribution=False`.",
+        )
+    out, lock, n_first = (
+        backend.empty((total, size)) if keeps else None,
+        threading.Lock(),
+        min(_FIRST, total),
+    )
+    first = backend.xp.concat(
+        [permuted.replicates(i, min(i + batch, n_first)) for i in range(0, n_first, batch)], axis=1
+    )
+    ties = Ties.of(on_cpu := backend.to_host(first), permuted.epsilon)
+    rule = StepDown.of(ties, step_down) if step_down else ties
+    counts = np.zeros((size, 3), np.uint64)
+
+    def add(start: int, own: np.ndarray, values: Array | None) -> None:
+        if out is not None and values is not None:
+            out[start : start + values.shape[1], :] = move(values, backend).mT
+        with lock:
+            counts[...] += own
+
+    add(0, count_extremes(first, rule, backend), first)
+    if has_cluster():
+        with closing(
+            ClusterWorkers(twin(), serial=permuted.calls_user and runner.n_jobs is None)
+        ) as workers:
+            step, bar = (
+                min(batch, max(1, _TASK_VALUES // size)) if keeps else batch,
+                Progress(total - n_first, "permutations", runner.progress),
+            )
+            for part, found in workers.spans(
+                partial(_on_worker, rule=rule, keeps=keeps), range(n_first, total), step, bar
+            ):
+                add(part.start, *found)
+    else:
+
+        def work(start: int, stop: int) -> None:
+            values = permuted.replicates(n_first + start, n_first + stop)
+            add(n_first + start, count_extremes(values, rule, backend), values)
+
+        runner.run(work, total - n_first, batch, label="permutations", serial=permuted.calls_user)
+    return on_cpu[:, 0], rule, counts, out
+
+
+def _on_worker(
+    permuted: Permuted, start: int, stop: int, rule: Ties | StepDown, keeps: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    counts: Any = 0
+    kept, batch = [], permuted.resampling.capped(permuted.batch)
+    with (backend := permuted.resampling.backend).activate():
+        for first in range(start, stop, batch):
+            counts += count_extremes(
+                values := permuted.replicates(first, min(first + batch, stop)), rule, backend
+            )
+            kept += [backend.to_host(values)] if keeps else []
+    return counts, np.hstack(kept) if keeps else None

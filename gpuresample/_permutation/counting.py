@@ -1,0 +1,125 @@
+"""Count the permutations that are at least as extreme as the data, a batch at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuresample._backend import Array, Backend, ceil_div
+from gpuresample._backend.kernel import Team, atomic_add, i64, team_kernel, team_sum, tile_of, u64
+
+# Columns of the counts.
+LESS, GREATER, UNDEFINED = range(3)
+_TILE = 512
+_LOWEST = -np.inf
+# Sums of the same values in another order differ by less than this share of the statistic's range.
+_ROUNDING = 1e-11
+
+
+class Ties(NamedTuple):
+    """For each output, the range of values that equal the observed one but for rounding."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, first_values: np.ndarray, epsilon: float) -> "Ties":
+        """SciPy's tolerance vanishes with the statistic, so the first replicates add their own."""
+        observed = first_values[:, 0]
+        with np.errstate(invalid="ignore"):
+            sizes = np.abs(
+                np.c_[100 * epsilon * observed, _ROUNDING * (first_values - observed[:, None])]
+            )
+        slack = sizes.max(axis=1, initial=0, where=np.isfinite(sizes))
+        return cls(observed - slack, observed + slack)
+
+
+class StepDown(NamedTuple):
+    #: The outputs from the least extreme to the most, and what each one's maximum must reach.
+    order: Array
+    limits: Array
+    #: A value counts as the larger of its products with these.
+    first_sign: float
+    second_sign: float
+
+    @classmethod
+    def of(cls, ties: Ties, alternative: str) -> "StepDown":
+        signs = {"greater": (1.0, 1.0), "less": (-1.0, -1.0), "two-sided": (1.0, -1.0)}[alternative]
+        limits = np.max([sign * (ties.low if sign > 0 else ties.high) for sign in signs], axis=0)
+        order = np.argsort(limits)[: np.count_nonzero(limits == limits)]
+        return cls(order, limits[order], *signs)
+
+    def pvalues(self, shares: np.ndarray) -> np.ndarray:
+        """No output is more significant than one with a more extreme statistic."""
+        out = np.full(len(shares), np.nan)
+        out[self.order] = np.maximum.accumulate(shares[self.order][::-1])[::-1]
+        return out
+
+
+@team_kernel()
+def _count_sides(item: int, team: Team, values: Array, ties: Ties, counts: Array) -> None:
+    """Count a tile of one output's values at most and at least the observed one, and NaN."""
+    output, start, stop = tile_of(item, i64(values.shape[1]), 8 * _TILE)
+    own = values[output]
+    low = ties.low[output]
+    high = ties.high[output]
+    less = 0
+    greater = 0
+    undefined = 0
+    for place in range(start + team.lane, stop, team.width):
+        less += i64(own[u64(place)] <= high)
+        greater += i64(own[u64(place)] >= low)
+        undefined += i64(own[u64(place)] != own[u64(place)])
+    all_three = team_sum(team, less << 40 | greater << 20 | undefined)
+    if team.lane == 0:
+        for column in range(3):
+            atomic_add(counts[output], column, u64(all_three >> 20 * (2 - column) & 0xFFFFF))
+
+
+@team_kernel(_TILE)
+def _step_down(item: int, team: Team, values: Array, steps: StepDown, counts: Array) -> None:
+    """Count the replicates of a tile whose maximum over the outputs so far reaches each one."""
+    first = item * _TILE
+    count = min(_TILE, i64(values.shape[1]) - first)
+    maxima = team.scratch
+    for place in range(team.lane, count, team.width):
+        maxima[u64(place)] = _LOWEST
+    for step in range(steps.order.shape[0]):
+        own = values[steps.order[step]]
+        limit = steps.limits[step]
+        beyond = 0
+        undefined = 0
+        for place in range(team.lane, count, team.width):
+            value = own[u64(first + place)]
+            one = value * steps.first_sign
+            other = value * steps.second_sign
+            size = one if one > other else other
+            largest = size if size > maxima[u64(place)] else maxima[u64(place)]  # not a NaN
+            maxima[u64(place)] = largest
+            beyond += i64(largest >= limit)
+            undefined += i64(value != value)
+        both = team_sum(team, beyond << 20 | undefined)
+        if team.lane == 0:
+            atomic_add(counts[steps.order[step]], GREATER, u64(both >> 20))
+            atomic_add(counts[steps.order[step]], UNDEFINED, u64(both & 0xFFFFF))
+
+
+def count_extremes(values: Array, rule: Ties | StepDown, backend: Backend) -> np.ndarray:
+    """Return the (outputs, 3) counts of (outputs, replicates) values, on the host."""
+    (size, n), counts = values.shape, backend.zeros((values.shape[0], 3), "uint64")
+    rule = type(rule)(*(backend.from_host(x) if isinstance(x, np.ndarray) else x for x in rule))
+    if isinstance(rule, Ties):
+        backend.launch(
+            _count_sides, size * ceil_div(n, 8 * _TILE), values, rule, counts, lanes=n // 16
+        )
+    else:
+        backend.launch(_step_down, ceil_div(n, _TILE), values, rule, counts, lanes=n // 4)
+    return backend.to_host(counts)
+
+
+def pvalues(counts: np.ndarray, total: int, rule: Ties | StepDown, alternative: str) -> np.ndarray:
+    """The counts include the observed arrangement, so no p-value is 0."""
+    less, greater = counts[:, LESS] / total, counts[:, GREATER] / total
+    if isinstance(rule, StepDown):
+        return rule.pvalues(greater)
+    sides = {"less": less, "greater": greater, "two-sided": 2 * np.minimum(less, greater)}
+    return np.where(np.isnan(rule.low), np.nan, np.minimum(sides[alternative], 1))

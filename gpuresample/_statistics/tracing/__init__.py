@@ -1,0 +1,1 @@
+"""Run a user's function as the sums and quantiles that it is made of."""
