@@ -98,7 +98,7 @@ def plant_rows(
     place = team_scan(team, n_drawn)
     reserved = 0
     if team.lane == team.width - 1:
-        reserved = i64(atomic_add(totals, MAX_ENTRY_COUNT, N_ENTRIES, u64(place + n_drawn)))
+        reserved = i64(atomic_add(totals, N_ENTRIES, u64(place + n_drawn)))
     place += tree * n + team_sum(team, reserved)
     first = place
     for row in range(start + team.lane, stop, team.width):
