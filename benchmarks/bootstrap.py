@@ -93,7 +93,7 @@ def columns_case():
 def callable_case(n, n_resamples):
     data = (RNG.lognormal(size=n),)
     peer = scipy_peer(data, cheap, n_resamples, 2)
-    return case("vectorised callable", data, cheap, n_resamples, [peer])
+    return case("vectorised callable, not traced", data, cheap, n_resamples, [peer], trace=False)
 
 
 def defaults_case(n, n_resamples, method, target):

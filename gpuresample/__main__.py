@@ -64,6 +64,16 @@ def _schemes(device: str) -> list[Any]:
     return [_replicates(device, Y, "mean", scheme=scheme) for scheme in grouped + others]
 
 
+def _permutations(device: str) -> list[Any]:
+    test = partial(gr.permutation_test, n_resamples=_B, rng=0, device=device)
+    results = [
+        test(Y, gr.stats.difference(lambda y: y.var()), by=X[:, 2] > 0),
+        test((X[:40],), "t", permutation_type="samples", adjust="max-t"),
+        test((Y, X[:, 2]), "correlation", permutation_type="pairings"),
+    ]
+    return [np.append(one.null_distribution, one.pvalue) for one in results]
+
+
 def _cross_validation(device: str) -> list[Any]:
     predict = partial(gr.cross_val_predict, cv=3, device=device)
     return [
@@ -101,6 +111,7 @@ FAMILIES: dict[str, Callable[[str], list[Any]]] = {
     "bootstrap of quantiles and ranks": _ranks,
     "bootstrap of regressions": _regressions,
     "resampling schemes": _schemes,
+    "permutation tests": _permutations,
     "cross-validation": _cross_validation,
     "forests": _forests,
     "forest toolkit": _toolkit,

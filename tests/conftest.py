@@ -82,3 +82,9 @@ def backend(device):
     chosen = choose_backend(device, host, 0, 0)
     with chosen.activate():
         yield chosen
+
+
+@pytest.fixture
+def untraced(monkeypatch):
+    """For tests in which a function is the subject or the oracle, and so must really be called."""
+    monkeypatch.setitem(gr.bootstrap.__kwdefaults__, "trace", False)

@@ -303,8 +303,7 @@ class BootstrapResult(ByOutput):
             name: [f"{value:.{count}g}" for value, count in zip(table[name], digits, strict=True)]
             for name in ("statistic", "low", "high")
         }
-        names = [", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in self._names]
-        return {"": names, **table, **precise}
+        return {"": self._texts, **table, **precise}
 
     @property
     def _interval_name(self) -> str:
@@ -317,7 +316,7 @@ class BootstrapResult(ByOutput):
 
         Several outputs are drawn as intervals, unless ``output`` picks one by name or position.
         """
-        names, table, plain = self._names, self._table(), from_tensors(self)
+        names, table, plain = self._texts, self._table(), from_tensors(self)
         if output is None and len(names) > 1:
             pictures.intervals(ax := plots.axes(ax), names, table, self._interval_name)
             return ax

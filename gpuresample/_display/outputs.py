@@ -28,6 +28,10 @@ class ByOutput(Tabular):
         places = np.ndindex(*self.statistic.shape)
         return self._labels or [", ".join(map(str, place)) for place in places]
 
+    @property
+    def _texts(self) -> list[str]:
+        return [", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in self._names]
+
     def _place(self, output: Any) -> int:
         """Find an output by its name or its position."""
         names = self._names

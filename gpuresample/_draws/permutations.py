@@ -18,7 +18,7 @@ from gpuresample._backend import Array, Backend
 from gpuresample._backend.kernel import Kernel, Team, f64, i64, solo_kernel, u64
 
 from .base import Draws
-from .philox import MAX_COUNT, DrawKey, draw_tile, scaled_word
+from .philox import MAX_COUNT, WORD_BITS, DrawKey, draw_tile, scaled_word
 
 #: The most terms whose sums over two groups one kernel keeps in registers.
 TWO_GROUP_TERMS = 3
@@ -31,20 +31,50 @@ class Stage(NamedTuple):
 
     #: For each place, the units from there to its stratum's end.
     remaining: Array
-    #: At each stratum's first place, the units to take from it; else 0.
+    #: For each place, the units to take from its stratum and all earlier ones.
     quotas: Array
     #: To go through all arrangements: those of this stage, and of the stages before it. Else 0.
     arrangements: int
     earlier: int
 
 
-def _uniform(team: Team, tile: int, place: int, size: int, replicate: int, words: DrawKey) -> int:
-    """Return a number below ``size`` for each place in turn; always 0 in replicate 0."""
-    block = place >> 2 & tile - 1
-    if place & (4 * tile - 1) == 0:
-        draw_tile(team, tile, place >> 2, tile, replicate, words)
-    word = team.scratch[u64(block + (place & 3) * tile)]
-    return scaled_word(word, size, place, replicate, words) & -i64(replicate > 0)
+def _cell(tile: int, step: int) -> Any:
+    """Return where `draw_tile` puts the word of a tile's place."""
+    return u64((step >> 2) + (step & 3) * tile)
+
+
+def _draw_words(
+    team: Team, tile: int, start: int, count: int, replicate: int, words: DrawKey
+) -> None:
+    # Rounding up to whole vectors is quicker than drawing the last blocks one by one.
+    draw_tile(team, tile, start >> 2, min((count + 31) >> 5 << 3, tile), replicate, words)
+
+
+def _draw_takings(
+    team: Team,
+    tile: int,
+    start: int,
+    count: int,
+    replicate: int,
+    words: DrawKey,
+    stage: Stage,
+    n_taken: int,
+) -> int:
+    """Flag the places of a tile that are taken, and return how many are by then.
+
+    Each chance is right to 2^-32, so no word need be rejected.
+    """
+    _draw_words(team, tile, start, count * i64(replicate > 0), replicate, words)
+    for step in range(count * i64(replicate == 0)):
+        team.scratch[_cell(tile, step)] = u64(0)
+    for step in range(count):
+        drawn = (
+            team.scratch[_cell(tile, step)] * u64(stage.remaining[u64(start + step)]) >> WORD_BITS
+        )
+        taken = i64(n_taken < stage.quotas[u64(start + step)] - i64(drawn))
+        team.scratch[_cell(tile, step)] = u64(taken)
+        n_taken += taken
+    return n_taken
 
 
 @cache
@@ -63,28 +93,32 @@ def _selecting_kernel(tile: int) -> Kernel:
         """List the ``size`` units that one replicate takes, and then the others."""
         own = units[min(item, i64(units.shape[0]) - 1)]
         row = out[item]
-        count = stage.arrangements
-        rank = replicates[item] // stage.earlier % max(count, 1)
-        needed = 0
+        ranked = stage.arrangements
+        rank = replicates[item] // stage.earlier % max(ranked, 1)
+        n_taken = 0
+
         left = 0
         right = size
-        for place in range(row.shape[0]):
-            needed += stage.quotas[u64(place)]
-            remaining = stage.remaining[u64(place)]
-            taken = 0
-            if stage.arrangements > 0:  # the arrangements that take this unit are ranked first
-                taking = i64(u64(count) * u64(needed) // u64(remaining))
-                taken = i64(rank < taking)
-                rank -= 0 if taken else taking
-                count = taking if taken else count - taking
-            else:
-                taken = i64(
-                    _uniform(team, tile, place, remaining, replicates[item], words) < needed
+        for start in range(0, row.shape[0], 4 * tile):
+            count = min(4 * tile, i64(row.shape[0]) - start)
+            if stage.arrangements == 0:
+                n_taken = _draw_takings(
+                    team, tile, start, count, replicates[item], words, stage, n_taken
                 )
-            row[u64(right + ((left - right) & -taken))] = own[u64(place)]
-            needed -= taken
-            left += taken
-            right += 1 - taken
+            else:
+                for step in range(count):  # the arrangements that take a unit are ranked first
+                    needed = stage.quotas[start + step] - n_taken
+
+                    taking = i64(u64(ranked) * u64(needed) // u64(stage.remaining[start + step]))
+                    team.scratch[_cell(tile, step)] = u64(rank < taking)
+                    n_taken += i64(rank < taking)
+                    ranked = taking if rank < taking else ranked - taking
+                    rank -= 0 if rank < taking else taking
+            for step in range(count):
+                taken = i64(team.scratch[_cell(tile, step)])
+                row[u64(right + (left - right) * taken)] = own[u64(start + step)]
+                left += taken
+                right += 1 - taken
 
     return select_units
 
@@ -97,21 +131,27 @@ def _shuffling_kernel(tile: int) -> Kernel:
     ) -> None:
         """Shuffle one replicate's units in place, by Fisher and Yates."""
         row = units[item]
-        count = stage.arrangements
-        rank = replicates[item] // stage.earlier % max(count, 1)
-        for place in range(row.shape[0]):
-            step = 0
-            if stage.arrangements > 0:
-                count //= stage.remaining[u64(place)]
-                step = rank // count
-                rank -= step * count
+        ranked = stage.arrangements
+        rank = replicates[item] // stage.earlier % max(ranked, 1)
+        for start in range(0, row.shape[0], 4 * tile):
+            count = min(4 * tile, i64(row.shape[0]) - start)
+            if stage.arrangements == 0:
+                _draw_words(team, tile, start, count, replicates[item], words)
+                for step in range(count):
+                    word = team.scratch[_cell(tile, step)]
+                    size = stage.remaining[u64(start + step)]
+                    drawn = scaled_word(word, size, start + step, replicates[item], words)
+                    team.scratch[_cell(tile, step)] = u64(drawn * i64(replicates[item] > 0))
             else:
-                step = _uniform(
-                    team, tile, place, stage.remaining[u64(place)], replicates[item], words
-                )
-            unit = row[u64(place + step)]
-            row[u64(place + step)] = row[u64(place)]
-            row[u64(place)] = unit
+                for step in range(count):
+                    ranked //= stage.remaining[start + step]
+                    team.scratch[_cell(tile, step)] = u64(rank // ranked)
+                    rank %= ranked
+            for step in range(count):
+                other = u64(start + step) + team.scratch[_cell(tile, step)]
+                unit = row[other]
+                row[other] = row[u64(start + step)]
+                row[u64(start + step)] = unit
 
     return shuffle_units
 
@@ -134,25 +174,26 @@ def _summing_kernel(tile: int, n_terms: int) -> Kernel:
         totals: Array,
     ) -> None:
         """Sum the terms of the units that one replicate takes, and of the others."""
-        needed = 0
+        n_taken = 0
+
         a0 = 0.0
         b0 = 0.0
         a1 = 0.0
         b1 = 0.0
         a2 = 0.0
         b2 = 0.0
-        for place in range(stage.quotas.shape[0]):
-            needed += stage.quotas[u64(place)]
-            drawn = _uniform(
-                team, tile, place, stage.remaining[u64(place)], first_replicate + item, words
+        for start in range(0, stage.quotas.shape[0], 4 * tile):
+            count = min(4 * tile, i64(stage.quotas.shape[0]) - start)
+            n_taken = _draw_takings(
+                team, tile, start, count, first_replicate + item, words, stage, n_taken
             )
-            taken = i64(drawn < needed)
-            needed -= taken
-            a0, b0 = _added(table[u64(place * n_terms)], f64(taken), a0, b0)
-            if n_terms > 1:
-                a1, b1 = _added(table[u64(place * n_terms + 1)], f64(taken), a1, b1)
-            if n_terms > 2:
-                a2, b2 = _added(table[u64(place * n_terms + 2)], f64(taken), a2, b2)
+            for step in range(count):
+                taken = f64(i64(team.scratch[_cell(tile, step)]))
+                a0, b0 = _added(table[u64((start + step) * n_terms)], taken, a0, b0)
+                if n_terms > 1:
+                    a1, b1 = _added(table[u64((start + step) * n_terms + 1)], taken, a1, b1)
+                if n_terms > 2:
+                    a2, b2 = _added(table[u64((start + step) * n_terms + 2)], taken, a2, b2)
         for term in range(n_terms):
             totals[0, term, item] = a0 if term == 0 else a1 if term == 1 else a2
             totals[1, term, item] = b0 if term == 0 else b1 if term == 1 else b2
@@ -231,8 +272,7 @@ class Dealer:
         self._selections, self._shuffles, self._placings = [], {}, []
         for group in range(dealing.n_groups - 1):
             own = strata[groups >= group]
-            is_first = np.diff(own, prepend=-1) > 0
-            self._selections.append(stage(own, dealing.sizes[group][own] * is_first, group))
+            self._selections.append(stage(own, np.cumsum(dealing.sizes[group])[own], group))
         for stream in range(dealing.n_streams):
             is_own = groups == min(stream, dealing.n_groups - 1)
             if dealing.n_groups == 1 or (dealing.shuffles and not dealing.is_exact):
@@ -257,7 +297,7 @@ class Dealer:
         for number, (stage, size) in enumerate(zip(self._selections, self._sizes, strict=False)):
             out = backend.empty((replicates.shape[0], rest.shape[1]), "int64")
             arguments = replicates, DrawKey.of(self._key, number, 1), stage, size, rest, out
-            backend.launch(_selecting_kernel(backend.tuning.short_tile), out.shape[0], *arguments)
+            backend.launch(_selecting_kernel(backend.tuning.solo_tile), out.shape[0], *arguments)
             groups.append(out[:, :size])
             rest = out[:, size:]
         return [*groups, backend.xp.broadcast_to(rest, (replicates.shape[0], rest.shape[1]))]
@@ -279,7 +319,7 @@ class Dealer:
                 self._shuffles[stream],
                 units,
             )
-            backend.launch(_shuffling_kernel(backend.tuning.short_tile), units.shape[0], *arguments)
+            backend.launch(_shuffling_kernel(backend.tuning.solo_tile), units.shape[0], *arguments)
         placing = self._placings[stream]
         return units if placing is None else backend.xp.take(units, placing, axis=1)
 
@@ -292,7 +332,7 @@ class Dealer:
         )
         equal = (x for x in self._tables if x.shape == ordered.shape and xp.all(x == ordered))
         self._tables.append(ordered := next(equal, ordered))
-        kernel = _summing_kernel(backend.tuning.short_tile, table.shape[1])
+        kernel = _summing_kernel(backend.tuning.solo_tile, table.shape[1])
 
         def both(start: int, stop: int) -> Array:
             totals = backend.empty((2, table.shape[1], stop - start))

@@ -43,9 +43,9 @@ from gpuresample._statistics.named import members_of
 from gpuresample._statistics.reading.streams import Reader
 from gpuresample._statistics.sample import require_drawable
 
-from .counting import UNDEFINED, StepDown, Ties, count_extremes, pvalues
-from .design import design_of
+from .counting import UNDEFINED, StepDown, Ties, by_output, count_extremes, pvalues
 from .permuted import Permuted
+from .pooling import pooling_of
 from .result import PermutationTestResult
 
 # So many replicates come first, to show the statistic's range.
@@ -143,11 +143,11 @@ def permutation_test(
         baseline,
         omits(nan_policy, "nan_policy"),
     )
-    designs = []
+    poolings = []
     for member in members:
         with member.explaining():
-            designs.append(design_of(reader, member, kind))
-    dealings = [design.plans[0].dealing for design in designs]
+            poolings.append(pooling_of(reader, member, kind))
+    dealings = [pooling.plans[0].dealing for pooling in poolings]
     if any(
         not np.array_equal(own.groups, dealings[0].groups) or own.counts != dealings[0].counts
         for own in dealings
@@ -170,7 +170,7 @@ def permutation_test(
     for dealing in dealings:
         dealing.is_exact = is_exact
 
-    samples = [sample for design in designs for sample in design.samples]
+    samples = [sample for pooling in poolings for sample in pooling.samples]
     home, cells = (
         home_of(sample.values for sample in samples),
         sum(sample.size for sample in samples),
@@ -179,8 +179,10 @@ def permutation_test(
     resampling = Resampling(
         runner, host, key, total, batch, [], reader.omits_nan, False, library, traces=traces
     )
-    # A design's samples are passed apart from it, since a cluster's workers get them on the host.
-    bare = [replace(one, samples=[replace(x, values=None) for x in one.samples]) for one in designs]
+    # A pooling's samples are passed apart from it, since a cluster's workers get them on the host.
+    bare = [
+        replace(one, samples=[replace(x, values=None) for x in one.samples]) for one in poolings
+    ]
     build = partial(Permuted, members, bare, kind == "pairings")
     is_callable = any(member.statistic.is_callable for member in members)
 
@@ -218,7 +220,7 @@ def permutation_test(
             adjust,
             backend.name,
             permuted.route,
-            designs[0].arms,
+            poolings[0].arms,
             _labels=permuted.labels,
         )
 
@@ -262,8 +264,9 @@ def _count(
         threading.Lock(),
         min(_FIRST, total),
     )
+    compute = permuted.replicates if keeps else permuted.ranked_alike
     first = backend.xp.concat(
-        [permuted.replicates(i, min(i + batch, n_first)) for i in range(0, n_first, batch)], axis=1
+        [compute(i, min(i + batch, n_first)) for i in range(0, n_first, batch)], axis=1
     )
     ties = Ties.of(on_cpu := backend.to_host(first), permuted.epsilon)
     rule = StepDown.of(ties, step_down) if step_down else ties
@@ -291,22 +294,25 @@ def _count(
     else:
 
         def work(start: int, stop: int) -> None:
-            values = permuted.replicates(n_first + start, n_first + stop)
+            values = compute(n_first + start, n_first + stop)
             add(n_first + start, count_extremes(values, rule, backend), values)
 
         runner.run(work, total - n_first, batch, label="permutations", serial=permuted.calls_user)
-    return on_cpu[:, 0], rule, counts, out
+    observed = on_cpu if keeps else backend.to_host(permuted.replicates(0, 1))
+    return observed[:, 0], rule, by_output(counts, rule), out
 
 
 def _on_worker(
     permuted: Permuted, start: int, stop: int, rule: Ties | StepDown, keeps: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     counts: Any = 0
+    compute = permuted.replicates if keeps else permuted.ranked_alike
+
     kept, batch = [], permuted.resampling.capped(permuted.batch)
     with (backend := permuted.resampling.backend).activate():
         for first in range(start, stop, batch):
             counts += count_extremes(
-                values := permuted.replicates(first, min(first + batch, stop)), rule, backend
+                values := compute(first, min(first + batch, stop)), rule, backend
             )
             kept += [backend.to_host(values)] if keeps else []
     return counts, np.hstack(kept) if keeps else None

@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuresample._backend import Array, Backend, ceil_div
-from gpuresample._backend.kernel import Team, atomic_add, i64, team_kernel, team_sum, tile_of, u64
+from gpuresample._backend.kernel import (
+    Team,
+    atomic_add,
+    i64,
+    prefetch,
+    team_kernel,
+    team_sum,
+    tile_of,
+    u64,
+)
 
 # Columns of the counts.
 LESS, GREATER, UNDEFINED = range(3)
@@ -81,30 +90,38 @@ def _step_down(item: int, team: Team, values: Array, steps: StepDown, counts: Ar
     first = item * _TILE
     count = min(_TILE, i64(values.shape[1]) - first)
     maxima = team.scratch
+    first_sign = steps.first_sign
+    second_sign = steps.second_sign
+
     for place in range(team.lane, count, team.width):
         maxima[u64(place)] = _LOWEST
     for step in range(steps.order.shape[0]):
         own = values[steps.order[step]]
+        following = values[steps.order[min(step + 1, i64(steps.order.shape[0]) - 1)]]
+        for place in range(first, first + count, 8):
+            prefetch(following, place)
+
         limit = steps.limits[step]
         beyond = 0
         undefined = 0
         for place in range(team.lane, count, team.width):
             value = own[u64(first + place)]
-            one = value * steps.first_sign
-            other = value * steps.second_sign
+            one = value * first_sign
+            other = value * second_sign
             size = one if one > other else other
             largest = size if size > maxima[u64(place)] else maxima[u64(place)]  # not a NaN
-            maxima[u64(place)] = largest
+            maxima[u64(place)] = largest + 0.0  # or a CPU would make a slow masked store of it
+
             beyond += i64(largest >= limit)
             undefined += i64(value != value)
         both = team_sum(team, beyond << 20 | undefined)
         if team.lane == 0:
-            atomic_add(counts[steps.order[step]], GREATER, u64(both >> 20))
-            atomic_add(counts[steps.order[step]], UNDEFINED, u64(both & 0xFFFFF))
+            atomic_add(counts[step], GREATER, u64(both >> 20))
+            atomic_add(counts[step], UNDEFINED, u64(both & 0xFFFFF))
 
 
 def count_extremes(values: Array, rule: Ties | StepDown, backend: Backend) -> np.ndarray:
-    """Return the (outputs, 3) counts of (outputs, replicates) values, on the host."""
+    """Return (outputs, 3) counts on the host; for a step-down, in the order of its steps."""
     (size, n), counts = values.shape, backend.zeros((values.shape[0], 3), "uint64")
     rule = type(rule)(*(backend.from_host(x) if isinstance(x, np.ndarray) else x for x in rule))
     if isinstance(rule, Ties):
@@ -113,7 +130,16 @@ def count_extremes(values: Array, rule: Ties | StepDown, backend: Backend) -> np
         )
     else:
         backend.launch(_step_down, ceil_div(n, _TILE), values, rule, counts, lanes=n // 4)
+
     return backend.to_host(counts)
+
+
+def by_output(counts: np.ndarray, rule: Ties | StepDown) -> np.ndarray:
+    if isinstance(rule, Ties):
+        return counts
+    out = np.zeros_like(counts)
+    out[rule.order] = counts[: len(rule.order)]
+    return out
 
 
 def pvalues(counts: np.ndarray, total: int, rule: Ties | StepDown, alternative: str) -> np.ndarray:

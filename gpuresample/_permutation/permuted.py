@@ -13,7 +13,7 @@ from gpuresample._statistics.sample import Reading, Sample
 from gpuresample._statistics.schemes import INDEPENDENT_ROWS
 from gpuresample._statistics.sums.moments import BoundMoments
 
-from .design import Design
+from .pooling import Pooling
 
 
 class _Rematched(BoundStatistic):
@@ -60,16 +60,16 @@ class Permuted(BoundStatistic):
     def __init__(
         self,
         members: list[Member],
-        designs: list[Design],
+        poolings: list[Pooling],
         is_pairings: bool,
         samples: list[Sample],
         resampling: Resampling,
     ) -> None:
         self.bound, self.resampling, self._parts, rest = self, resampling, [], iter(samples)
-        for member, design in zip(members, designs, strict=True):
-            own, statistic = list(islice(rest, len(design.samples))), design.statistic
+        for member, pooling in zip(members, poolings, strict=True):
+            own, statistic = list(islice(rest, len(pooling.samples))), pooling.statistic
             plans = replace(
-                resampling, plans=list(design.plans), traces=resampling.traces and not is_pairings
+                resampling, plans=list(pooling.plans), traces=resampling.traces and not is_pairings
             )
             with member.explaining():
                 is_gathered = not is_pairings or statistic.gathers_rows
@@ -95,6 +95,11 @@ class Permuted(BoundStatistic):
             max(part.epsilon for part in parts),
         )
         self.calls_user = any(part.calls_user for part in parts)
+
+    def ranked_alike(self, start: int, stop: int) -> Array:
+        own = self._parts[0].ranked_alike if len(self._parts) == 1 else self.replicates
+        with np.errstate(all="ignore"):
+            return own(start, stop)
 
     def replicates(self, start: int, stop: int) -> Array:
         with np.errstate(all="ignore"):

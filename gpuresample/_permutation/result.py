@@ -65,7 +65,7 @@ class PermutationTestResult(ByOutput):
         table = self._table()
         if not table["n_undefined"].any():
             del table["n_undefined"]
-        return {"": list(map(str, self._names)), **table}
+        return {"": self._texts, **table}
 
     def plot(self, ax: Any = None, *, output: Any = None) -> Any:
         """Draw the null distribution with the observed statistic, and return the matplotlib axes.
@@ -92,7 +92,7 @@ class PermutationTestResult(ByOutput):
         line = plots.histogram(ax := plots.axes(ax), values, observed, ())
         plots.legend(ax, {f"observed, p = {table['pvalue'][place]:.3g}": line})
         ax.set_xlabel(
-            plots.short(self._names[place] if self._labels else "statistic"), **plots.PLAIN
+            plots.short(self._texts[place] if self._labels else "statistic"), **plots.PLAIN
         )
         ax.set_ylabel("permutations")
         return ax

@@ -98,6 +98,10 @@ class BoundStatistic(ABC):
     def replicates(self, start: int, stop: int) -> Array:
         """Return the statistic of resamples ``start .. stop - 1``."""
 
+    def ranked_alike(self, start: int, stop: int) -> Array:
+        """Return `replicates`, or an odd increasing function of them that is quicker to compute."""
+        return self.replicates(start, stop)
+
     def on_subsets(self, stream: int, is_kept: Array) -> Array:
         """Return the statistic of each subset of one stream's units, given (count, units) flags."""
         raise NotImplementedError

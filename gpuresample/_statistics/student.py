@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuresample._backend import Array, ceil_div, home_of
-from gpuresample._backend.kernel import Team, f64, i64, sqrt, team_kernel, tile_of, u64
+from gpuresample._backend import Array, home_of
 from gpuresample._inputs.arrays import as_float64
 
 from .base import BoundByWeights, BoundStatistic, Resampling, Statistic
@@ -14,7 +13,6 @@ from .sample import Sample, finite_numbers
 from .sums.builtins import MomentStatistic
 from .sums.moments import BoundMoments, Formula, Moments
 
-_TILE = 4096
 # If a column's sizes vary less than this, some signs make its variance cancel.
 _CANCELLATION = 1e-4
 
@@ -32,31 +30,26 @@ def _welch(a: Array, b: Array) -> Array:
     return (a[:k, :] - b[:k, :]) / home_of([a]).xp.sqrt(a[k:, :] + b[k:, :])
 
 
-@team_kernel()
-def _studentize(item: int, team: Team, n: int, sums: Array) -> None:
-    """Turn a tile of sums of n values, whose squares add up to 1, into t in place."""
-    _, start, stop = tile_of(item, i64(sums.shape[0]), _TILE)
-    for place in range(start + team.lane, stop, team.width):
-        total = sums[u64(place)]
-        sums[u64(place)] = total * sqrt(f64(n - 1) / (f64(n) - total * total))
-
-
 class _FlippedT(BoundByWeights):
-    """Flipping signs changes no square, so one matrix product gives all columns' t."""
+    """Flipping signs changes no square, so a column's t rises with its sum if it has length 1."""
 
     def __init__(self, scaled: Array, sample: Sample, resampling: Resampling) -> None:
         super().__init__(sample.stream, resampling)
         self._columns = self._backend.contiguous(scaled.mT)
         self.shape, self.labels = sample.columns, sample.column_names
         self.estimate = self.replicates(0, 1)
-        self.batch = self._backend.batch_size(n_bytes=24 * sum(scaled.shape), large=True)
+        self.batch = self._backend.batch_size(n_bytes=16 * sum(scaled.shape), large=True)
+
+    def _sums(self, weights: Array) -> Array:
+        signs = self._plan.per_row(self._backend, weights)[:, : self._columns.shape[1]] * 2 - 1
+        return self._columns @ signs.mT
+
+    def ranked_alike(self, start: int, stop: int) -> Array:
+        return self._sums(self._weights(range(start, stop)))
 
     def _evaluate(self, weights: Array) -> Array:
-        backend, n = self._backend, self._columns.shape[1]
-        signs = 2 * self._plan.per_row(backend, weights)[:, :n] - 1
-        sums = backend.xp.reshape(backend.contiguous(self._columns @ signs.mT), (-1,))
-        backend.launch(_studentize, ceil_div(sums.size, _TILE), n, sums, lanes=_TILE // 8)
-        return backend.xp.reshape(sums, (-1, weights.shape[0]))
+        sums, n = self._sums(weights), self._columns.shape[1]
+        return sums * self._backend.xp.sqrt((n - 1) / (n - sums * sums))
 
 
 def _of_one(sample: Sample, resampling: Resampling) -> BoundStatistic:

@@ -19,6 +19,8 @@ from gpuresample._backend import tensors
 from ..ecosystem.calls import CALLS, X, Y, forest
 from ..helpers import run_python
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 NAN_OF_EACH_SIGN = np.array([np.nan, -np.nan])
 
 

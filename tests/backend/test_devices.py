@@ -16,6 +16,8 @@ from ..emulator import EmulatedBackend, is_emulated
 from ..helpers import run_python
 from ..optional import given, st
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 X = np.random.default_rng(0).normal(size=40)
 
 

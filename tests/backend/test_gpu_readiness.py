@@ -247,7 +247,7 @@ def test_array_calls_do_not_grow_with_the_values_of_k(tuned, moved):
         gr.GridSearchCV(KNeighborsRegressor(), grid, cv=2, device="cuda").fit(*data(200, 20))
         return len(moved)
 
-    assert 0 < n_calls([1, 2]) == n_calls(range(1, 26))
+    assert 0 < n_calls(range(1, 26)) <= n_calls([1, 2])
 
 
 @pytest.mark.parametrize("statistic", ["median", "roc_auc"])

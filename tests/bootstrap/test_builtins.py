@@ -10,6 +10,8 @@ from gpuresample._statistics.sums.moments import BoundMoments
 
 from ..optional import given, st
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 
 def centred(x):
     return x - x.mean(axis=0)

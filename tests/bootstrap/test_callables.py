@@ -10,6 +10,8 @@ import gpuresample as gr
 
 from ..optional import pd, pl
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 RNG = np.random.default_rng(0)
 X, Y, Z = RNG.lognormal(size=30), RNG.normal(size=30), RNG.normal(size=17)
 

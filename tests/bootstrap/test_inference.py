@@ -19,6 +19,8 @@ from gpuresample._statistics.schemes import (
 
 from .test_schemes import GROUPS, TRUTH, N, X, Y
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 studentized = partial(gr.bootstrap, method="Studentized", rng=0)
 
 

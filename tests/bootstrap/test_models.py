@@ -16,6 +16,8 @@ from ..helpers import dataset, on_host
 from ..optional import optional, pd
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 sm = optional("statsmodels.api")
 
 
@@ -176,7 +178,7 @@ def test_rows_keep_their_kind():
         ((X, GROUPS), "logistic", "two classes"),
         ((0 * TRUTH, CHANCES), "roc_auc", "two classes"),
         ((CHANCES, TRUTH), "roc_auc", "true classes first"),
-        ((TRUTH, X), "roc_auc", "one column"),
+        ((TRUTH, np.c_[CHANCES, 1 - CHANCES]), "roc_auc", "one column"),
         ((TRUTH, CHANCES), "f1", "p > 0.5"),
         ((TRUTH + 1, TRUTH + 1), "recall", "pos_label"),
         ((TRUTH, TRUTH.astype(str)), "accuracy", "mix strings and numbers"),

@@ -13,6 +13,8 @@ from gpuresample._statistics.schemes import Clustered, Stratified
 from ..optional import pd, pl
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 run = partial(gr.bootstrap, n_resamples=40, rng=0)
 ARMS = np.array(["control", "treated"])[GROUPS % 2]
 LIFT = gr.stats.difference("ratio", relative=True)
@@ -53,7 +55,7 @@ def test_a_categorical_chooses_the_baseline():
     ("options", "message"),
     [
         ({"statistic": "ratio"}, "gr.stats.difference"),
-        ({"by": GROUPS % 3}, "two values"),
+        ({"by": GROUPS % 3}, "baseline="),
         ({"by": ARMS[1:]}, "89 labels"),
         ({"by": np.arange(N) == 0}, "leaves 1 row"),
         ({"paired": True}, "Clustered"),

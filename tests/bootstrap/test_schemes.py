@@ -26,6 +26,8 @@ from gpuresample._statistics.schemes import (
 from ..helpers import on_host
 from ..optional import given, pd, pl, st
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 N = 90
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(N, 2)) + np.array([0, 50])

@@ -33,6 +33,9 @@ CALLS = {
     "poisson": lambda X, y: boot((X,), "sum", scheme=gr.schemes.Poisson()),
     "ols": lambda X, y: boot((X, y), "ols"),
     "mae": lambda X, y: boot((y, np.ones(shape_of(y))), "mae"),
+    "permutations": lambda X, y: (
+        gr.permutation_test((X,), "mean", permutation_type="samples", n_resamples=30, rng=0).pvalue
+    ),
     "loocv": lambda X, y: gr.loocv(X, y, alpha=[0, 1]).residuals,
     "cross_val_score": lambda X, y: gr.cross_val_score(KNeighborsRegressor(2), X, y, cv=3),
     "cross_val_predict": lambda X, y: gr.cross_val_predict(Ridge(), X, y, cv=3),

@@ -52,6 +52,7 @@ def _plugins(dask_worker):
         ((X, Y), "ols", {"scheme": gr.schemes.Wild(), "method": "studentized"}),
         (Y, gr.stats.difference(gr.stats.trimmed_mean(0.1)), {"by": X[:, 1] > 20}),
         (Y, lambda x: np.std(x), {"method": "studentized", "n_inner_resamples": 5}),
+        (Y, lambda x: np.sort(x)[9], {"method": "studentized", "n_inner_resamples": 5}),
         (
             pd.DataFrame({"id": X[:, 0], "y": Y}),
             lambda t: t.y.mean(),
@@ -141,6 +142,17 @@ def test_a_failed_score_warns_the_caller(client):
         gr.cross_val_score(DecisionTreeRegressor(), X, Y, scoring="neg_log_loss")
 
 
+@pytest.mark.parametrize("statistic", ["t", lambda a, b: np.sort(a)[9] - b.mean()])
+@pytest.mark.parametrize("options", [{}, {"adjust": "max-t", "keep_distribution": False}])
+def test_permutations_equal_those_of_one_process(client, statistic, options):
+    data = X[:30], X[30:70]
+    spread, local = both(
+        client, lambda: gr.permutation_test(data, statistic, n_resamples=99, rng=0, **options)
+    )
+    assert_array_equal(spread.pvalue, local.pvalue)
+    assert_array_equal(spread.null_distribution, local.null_distribution)
+
+
 def test_a_worker_that_dies_changes_nothing(client, tmp_path):
     victim, calls = next(iter(client.run(os.getpid).values())), []
 
@@ -152,10 +164,10 @@ def test_a_worker_that_dies_changes_nothing(client, tmp_path):
         return np.std(x)
 
     with gr.use_cluster(client):
-        spread = gr.bootstrap(Y, statistic, n_resamples=600, rng=0)
+        spread = gr.bootstrap(Y, statistic, n_resamples=600, rng=0, trace=False)
     client.wait_for_workers(2, timeout=60)
     assert victim not in client.run(os.getpid).values()
-    local = gr.bootstrap(Y, lambda x: np.std(x), n_resamples=600, rng=0)
+    local = gr.bootstrap(Y, lambda x: np.std(x), n_resamples=600, rng=0, trace=False)
     assert_array_equal(spread.bootstrap_distribution, local.bootstrap_distribution)
 
 

@@ -14,7 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuresample._backend import Array, from_tensors, home_of, is_on_gpu, is_out_of_memory, move
+from gpuresample._backend import (
+    Array,
+    from_tensors,
+    home_of,
+    host,
+    is_on_gpu,
+    is_out_of_memory,
+    move,
+)
 from gpuresample._inputs.frames import labels_of
 
 from ..base import BoundStatistic, Resampling, Statistic
@@ -77,7 +85,10 @@ class CallableStatistic(Statistic):
     def _traced(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
         function = partial(self.function, axis=-1) if self.vectorized else self.function
         outputs, reads_length = trace(function, samples, resampling)
-        home = home_of(sample.values for sample in samples)
+        # Where it can, the function itself gets NumPy's arrays, as the stand-ins imitate those.
+        on_gpu = any(is_on_gpu(sample.values) for sample in samples)
+        home = resampling.callback_backend if on_gpu else host
+
         at_home = replace(resampling, runner=replace(resampling.runner, backend=home))
         try:
             with home.activate():

@@ -30,7 +30,9 @@ def series_stand_in(series: Any, rows: Vector) -> Vector:
     ):
         raise Untraceable(f"it reads the column {series.name!r}, which has nulls")
     values = (values if is_number else values.astype(object))[:, None]
-    return (Vector if is_pandas else _PolarsSeries)(rows._source, values, rows._mask, None, True)
+    return (Vector if is_pandas else _PolarsSeries)(
+        rows._source, values, rows._selected, None, True
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

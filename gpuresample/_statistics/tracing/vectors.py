@@ -37,7 +37,7 @@ class Vector(StandIn):
     _source: Source
     #: (rows, data columns) in the data themselves, with flags of the rows that were selected.
     _data: np.ndarray
-    _mask: np.ndarray | None = None
+    _selected: np.ndarray | None = None
     #: None if each value depends on its own row alone.
     _terms: Polynomial | None = None
     #: Whether it is a Series, whose methods skip NaN and divide by n - 1.
@@ -48,7 +48,7 @@ class Vector(StandIn):
         raise Untraceable("it passes the data to code that needs a real array")
 
     def __len__(self) -> int:
-        if self._mask is not None or self._source.length is None:
+        if self._selected is not None or self._source.length is None:
             raise Untraceable("it calls len() of rows whose number varies; .size would do")
         self._source.was_measured = True
         return self._source.length
@@ -60,10 +60,10 @@ class Vector(StandIn):
         return self._only(flags._data)
 
     def _only(self, flags: np.ndarray) -> "Vector":
-        return replace(self, _mask=flags if self._mask is None else flags & self._mask)
+        return replace(self, _selected=flags if self._selected is None else flags & self._selected)
 
     def _require_same_rows(self, other: "Vector") -> None:
-        if other._source is not self._source or not np.array_equal(self._mask, other._mask):  # type: ignore[arg-type]
+        if other._source is not self._source or not np.array_equal(self._selected, other._selected):  # type: ignore[arg-type]
             raise Untraceable("it combines different rows")
 
     def _apply(self, ufunc: Any, inputs: tuple[Any, ...]) -> Any:
@@ -107,9 +107,9 @@ class Vector(StandIn):
             (self._source.factors[key] for key in factors),
             np.ones((len(self._data), 1)),
         )
-        if not factors and self._mask is None and self._source.length is not None:
+        if not factors and self._selected is None and self._source.length is not None:
             return Scalar(Leaf(self._source.stream), (), float(len(values)))
-        values = values if self._mask is None else np.where(self._mask, values, 0.0)
+        values = values if self._selected is None else np.where(self._selected, values, 0.0)
         if not np.isfinite(total := values.sum(axis=0)).all():
             raise Untraceable("it sums NaN or infinity")
         return Scalar(Leaf(self._source.stream, values), (), total)
@@ -118,12 +118,16 @@ class Vector(StandIn):
         """Return the deviations from the mean, by way of a centre that outliers do not move."""
         near = self
         if not self._terms:
-            shown = self._data if self._mask is None else np.where(self._mask, self._data, np.nan)
-            ordered = np.sort(evenly_spaced(shown) if self._mask is None else shown, axis=0)
-            centre = np.take_along_axis(
-                ordered, (ordered == ordered).sum(axis=0, keepdims=True) // 2, 0
+            shown = (
+                self._data
+                if self._selected is None
+                else np.where(self._selected, self._data, np.nan)
             )
-            near = replace(self, _data=self._data - centre.astype(np.float64))
+            ordered = np.sort(evenly_spaced(shown) if self._selected is None else shown, axis=0)
+            places = (ordered == ordered).sum(axis=0) * np.arange(1, 4)[:, None] // 4
+            low, centre, high = np.take_along_axis(ordered, places, 0).astype(np.float64)
+            # Values that lie about zero stay as they are, so that their mean needs no other sum.
+            near = replace(self, _data=self._data - centre * (np.abs(centre) > 2 * (high - low)))
         mean = near.mean()
         terms = _sum(_polynomial(near), {(): -mean})
         return replace(near, _data=near._data - mean.value, _terms=terms)
@@ -188,7 +192,7 @@ class Vector(StandIn):
             raise Untraceable("it takes several quantiles of a series at once")
         own = self._reduced(axis)
         values = value_of(own._data).astype(np.float64)
-        is_taken = np.True_ if own._mask is None else own._mask
+        is_taken = np.True_ if own._selected is None else own._selected
         if own._terms or not (np.isfinite(values) | ~is_taken).all():
             raise Untraceable("it takes a quantile of NaN, or of values that depend on a result")
         values = np.where(is_taken, values, np.nan)
@@ -203,8 +207,8 @@ class Vector(StandIn):
 
 def _complete_pairs(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     a._require_same_rows(b)
-    mask = (a * 1.0 + b)._reduced(None)._mask
-    return replace(a.to_numpy(), _mask=mask), replace(b.to_numpy(), _mask=mask)
+    mask = (a * 1.0 + b)._reduced(None)._selected
+    return replace(a.to_numpy(), _selected=mask), replace(b.to_numpy(), _selected=mask)
 
 
 def _polynomial(x: Any) -> Polynomial:

@@ -41,7 +41,7 @@ class GroupPlan(Plan):
 
 
 @dataclass(frozen=True)
-class Design:
+class Pooling:
     statistic: Statistic
     samples: list[Sample]
     plans: list[GroupPlan]
@@ -167,7 +167,7 @@ def _pooled_codes(
     return codes
 
 
-def _independent(reader: Reader, member: Member) -> Design:
+def _independent(reader: Reader, member: Member) -> Pooling:
     statistic, labels = member.statistic, None
     is_compared = isinstance(statistic, Comparison)
     if not (is_compared or type(statistic) is CallableStatistic):
@@ -207,7 +207,7 @@ def _independent(reader: Reader, member: Member) -> Design:
             codes["groups"][own] = number
     stream = _complete(pooled, codes, reader, statistic)
     samples = [replace(one, stream=k) for k in range(n_arms) for one in stream.samples]
-    return Design(statistic, samples, _plans(stream.codes, n_arms, shuffles=True), labels)
+    return Pooling(statistic, samples, _plans(stream.codes, n_arms, shuffles=True), labels)
 
 
 def _only_scheme(reader: Reader) -> Any:
@@ -216,7 +216,7 @@ def _only_scheme(reader: Reader) -> Any:
     return reader.schemes[0]
 
 
-def _paired(reader: Reader, member: Member, kind: str) -> Design:
+def _paired(reader: Reader, member: Member, kind: str) -> Pooling:
     statistic = member.statistic
     if reader.by is not None:
         raise ValueError(
@@ -240,7 +240,7 @@ def _paired(reader: Reader, member: Member, kind: str) -> Design:
         )
     if kind == "pairings":
         plans = _plans(codes | {"groups": np.zeros(n, np.int64)}, len(samples))
-        return Design(statistic, [replace(one, stream=k) for k, one in enumerate(samples)], plans)
+        return Pooling(statistic, [replace(one, stream=k) for k, one in enumerate(samples)], plans)
     arms = _by_arm(samples, statistic)
     arms += [[_negated(samples[0])]] * (len(samples) == 1)
     k, units = len(arms), codes.get("clusters", np.arange(n))
@@ -250,15 +250,15 @@ def _paired(reader: Reader, member: Member, kind: str) -> Design:
     if k == 2:  # one stream takes each pair either as it is or swapped, so its rows stay together
         swapped = [*arms[1], *arms[0]]
         pooled = [_pooled([one, other]) for one, other in zip(samples, swapped, strict=False)]
-        return Design(statistic, pooled, _plans(codes, 1, swaps=True))
+        return Pooling(statistic, pooled, _plans(codes, 1, swaps=True))
     if type(statistic) is not CallableStatistic:
         raise ValueError("Only a plain function can take more than two samples that change places.")
-    return Design(
+    return Pooling(
         statistic, [replace(_pooled(samples), stream=j) for j in range(k)], _plans(codes, k)
     )
 
 
-def design_of(reader: Reader, member: Member, kind: str) -> Design:
+def pooling_of(reader: Reader, member: Member, kind: str) -> Pooling:
     for scheme in reader.schemes:
         if scheme is not INDEPENDENT_ROWS and not isinstance(scheme, Clustered | Stratified):
             raise ValueError(
