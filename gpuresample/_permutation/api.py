@@ -94,8 +94,8 @@ def permutation_test(
     alternative : {"two-sided", "less", "greater"}
         Two-sided is twice the smaller one-sided p-value.
     by, baseline : optional
-        As for `bootstrap`, for two arms. A plain function gets any number of arms in sorted
-        order, with any ``baseline`` last.
+        As for `bootstrap`, for two arms. A plain function gets the baseline last too. It may take
+        more arms, which come in sorted order.
     scheme : Stratified or Clustered, optional
         Permute within strata, or move whole clusters. Its labels cover the samples' rows in turn.
     adjust : {None, "max-t"}
@@ -187,7 +187,7 @@ def permutation_test(
     is_callable = any(member.statistic.is_callable for member in members)
 
     @finishes_on_cpu
-    def run() -> PermutationTestResult:
+    def run() -> tuple[PermutationTestResult, bool]:
         needs = total * cells, 32 * cells + 8 * total * keeps * math.prod(samples[0].columns)
         permuted = bind_on_device(build, samples, resampling, device, needs, is_callable)
         backend, shape = permuted.resampling.backend, permuted.shape
@@ -222,9 +222,9 @@ def permutation_test(
             permuted.route,
             poolings[0].arms,
             _labels=permuted.labels,
-        )
+        ), bool((counts[:, :UNDEFINED] == total).all())
 
-    result = run()
+    result, is_constant = run()
     table = result._table()
     if n_lost := np.count_nonzero(np.isnan(table["statistic"])):
         warn_of(
@@ -239,6 +239,10 @@ def permutation_test(
                 f"The statistic is NaN in up to {most:,} of {result.n_resamples:,} permutations, "
                 "which count as not extreme. See `n_undefined`."
             ]
+        )
+    if result.n_resamples >= _FIRST and is_constant:
+        warn_of(
+            ["Every permutation gives the observed statistic, so this test can detect nothing."]
         )
     return to_tensors(result, library)
 
@@ -268,7 +272,7 @@ def _count(
     first = backend.xp.concat(
         [compute(i, min(i + batch, n_first)) for i in range(0, n_first, batch)], axis=1
     )
-    ties = Ties.of(on_cpu := backend.to_host(first), permuted.epsilon)
+    ties = Ties.of(on_cpu := backend.to_host(first), permuted.epsilon, permuted.samples)
     rule = StepDown.of(ties, step_down) if step_down else ties
     counts = np.zeros((size, 3), np.uint64)
 

@@ -15,13 +15,24 @@ from gpuresample._backend.kernel import (
     tile_of,
     u64,
 )
+from gpuresample._inputs.arrays import TYPICAL_ROWS, spaced_rows
+from gpuresample._statistics.sample import Sample
 
 # Columns of the counts.
 LESS, GREATER, UNDEFINED = range(3)
 _TILE = 512
 _LOWEST = -np.inf
-# Sums of the same values in another order differ by less than this share of the statistic's range.
-_ROUNDING = 1e-11
+# The least and the most of a statistic's range by which a tie may differ.
+_ROUNDING = 1e-11, 1e-4
+
+
+def _rounding(sample: Sample) -> float:
+    """Return the rounding error of a mean of the sample, as a share of that mean's spread."""
+    rows = sample.numbers(spaced_rows(range(sample.n), TYPICAL_ROWS))
+    with np.errstate(all="ignore"):
+        offsets = np.abs(rows).max(axis=0) / rows.std(axis=0)
+    largest = offsets.max(initial=1, where=offsets < 1e15)  # a constant column shows no spread
+    return 4 * sample.epsilon * largest * sample.n**0.5
 
 
 class Ties(NamedTuple):
@@ -31,12 +42,13 @@ class Ties(NamedTuple):
     high: Array
 
     @classmethod
-    def of(cls, first_values: np.ndarray, epsilon: float) -> "Ties":
+    def of(cls, first_values: np.ndarray, epsilon: float, samples: list[Sample]) -> "Ties":
         """SciPy's tolerance vanishes with the statistic, so the first replicates add their own."""
-        observed = first_values[:, 0]
+        observed, share = first_values[:, 0], np.clip(max(map(_rounding, samples)), *_ROUNDING)
+
         with np.errstate(invalid="ignore"):
             sizes = np.abs(
-                np.c_[100 * epsilon * observed, _ROUNDING * (first_values - observed[:, None])]
+                np.c_[100 * epsilon * observed, share * (first_values - observed[:, None])]
             )
         slack = sizes.max(axis=1, initial=0, where=np.isfinite(sizes))
         return cls(observed - slack, observed + slack)

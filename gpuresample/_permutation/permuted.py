@@ -78,6 +78,7 @@ class Permuted(BoundStatistic):
                 )
                 if is_pairings and self._parts[-1].calls_user:
                     self._parts[-1].route = "called as it is, since pairings are not traced"
+        self.samples = samples
         first, parts = self._parts[0], self._parts
         self.shape, self.labels, self.route = first.shape, first.labels, first.route
         if members[0].name is not None:

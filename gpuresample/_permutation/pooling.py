@@ -197,8 +197,7 @@ def _independent(reader: Reader, member: Member) -> Pooling:
                 f"`by` has {len(labels)} values, and shuffling all of them cannot test one arm "
                 "against another. Pass the rows of two arms, or a function of all the arms."
             )
-        if is_compared and not reader.has_baseline:
-            labels, rows = labels[::-1], rows[::-1]
+
         codes, n_arms = (
             reader.codes(_only_scheme(reader), frames, n) | {"groups": np.full(n, -1)},
             len(rows),
@@ -237,6 +236,11 @@ def _paired(reader: Reader, member: Member, kind: str) -> Pooling:
         raise ValueError(
             f'`permutation_type="{kind}"` takes no `weights`, and no `scheme` but '
             f"{'Stratified' if kind == 'pairings' else 'Clustered without strata'}."
+        )
+    if kind == "pairings" and len(samples) == 1 and hasattr(samples[0].values, "columns"):
+        raise ValueError(
+            "A function gets a frame's rows whole, so shuffling them changes no pairing. Pass the "
+            "columns as samples of their own: `(frame[x], frame[y])`."
         )
     if kind == "pairings":
         plans = _plans(codes | {"groups": np.zeros(n, np.int64)}, len(samples))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,9 @@ class Resampling:
     @property
     def backend(self) -> Backend:
         return self.runner.backend
+
+    def on(self, backend: Backend) -> "Resampling":
+        return replace(self, runner=replace(self.runner, backend=backend))
 
     def draws(self, stream: int) -> Draws:
         draws = self.plans[stream].draws(self.backend, self.key, stream)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from gpuresample._backend import (
-    Backend,
     choose_backend,
     choose_callback_backend,
     finishes_on_cpu,
@@ -30,10 +29,6 @@ T = TypeVar("T", bound=Holder)
 Needs = tuple[float, float]
 
 
-def _moved(resampling: Resampling, backend: Backend) -> Resampling:
-    return replace(resampling, runner=replace(resampling.runner, backend=backend))
-
-
 def bind_on_device(
     build: Callable[[list[Sample], Resampling], T],
     samples: list[Sample],
@@ -52,13 +47,13 @@ def bind_on_device(
     )
     if is_callable:
         with callback.activate():
-            if (built := build(samples, _moved(resampling, callback))).bound.calls_user:
+            if (built := build(samples, resampling.on(callback))).bound.calls_user:
                 return built
     backend = choose_backend(device, home, *needs)
     if is_callable and backend is callback:
         return built
     with backend.activate():
-        return build(samples, _moved(resampling, backend))
+        return build(samples, resampling.on(backend))
 
 
 def for_workers(

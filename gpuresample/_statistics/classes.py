@@ -29,6 +29,15 @@ def class_codes(samples: list[Sample]) -> tuple[list[Any], list[np.ndarray]]:
                 f"{sample.name} must hold classes, but has fractions. Pass the true classes first, "
                 "and turn probabilities into classes where the score needs them: `p > 0.5`."
             )
+    for (own, codes), sample in zip(parts[1:], samples[1:], strict=True):
+        if (
+            own.tolist() == [0, 1]
+            and sample.size > sample.n
+            and (codes.reshape(sample.n, -1).sum(axis=1) == 1).all()
+        ):
+            raise ValueError(
+                f"{sample.name} has a column for each class. Pass one: `.argmax(axis=1)`."
+            )
     try:
         classes = sorted({label for own, _ in parts for label in own.tolist()})
     except TypeError as error:

@@ -55,6 +55,12 @@ class Sample:
         return prod(self.values.shape)
 
     @property
+    def epsilon(self) -> float:
+        """The relative rounding error of its least precise numbers."""
+        dtypes = str(getattr(self.values, "schema", None) or self.values.dtype)
+        return float(np.finfo(np.float32 if "float32" in dtypes.lower() else np.float64).eps)
+
+    @property
     def vector(self) -> Array:
         if self.size != self.n:
             raise ValueError(

@@ -114,12 +114,10 @@ def _share_of_hits(name: str, pos_label: Any, average: Any) -> Statistic:
     return (_Accuracy if average == "micro" else _ShareOfHits)(name, pos_label, average)
 
 
-def is_by_class(chances: Array, n_classes: int, backend: Backend) -> bool:
-    """Tell a column for each class from a column for each model."""
-    xp = backend.xp
-    return chances.shape[1] == n_classes and bool(
-        xp.all(xp.abs(xp.sum(chances, axis=1) - 1) <= 1e-3)
-    )
+def is_by_class(chances: Array, n_classes: int, backend: Backend, slack: float = 0.03) -> bool:
+    """Tell a column for each class, whose rows sum to about 1, from a column for each model."""
+    xp, is_square = backend.xp, chances.shape[1] == n_classes > 1
+    return is_square and bool(xp.all(xp.abs(xp.sum(chances, axis=1) - 1) <= slack))
 
 
 class _OfProbabilities(Score):
@@ -127,12 +125,18 @@ class _OfProbabilities(Score):
         xp, (classes, (codes,)), given = backend.xp, class_codes(samples[:1]), samples[1]
         chances = finite_numbers(given.matrix, given.name, backend)
         by_class = is_by_class(chances, len(classes), backend)
+        is_inexact = by_class and not is_by_class(chances, len(classes), backend, 1e-3)
+
         if len(classes) < 2 or (len(classes) > 2 and chances.shape[1] != len(classes)):
             raise ValueError(
                 f"`y_true` has {len(classes)} class(es), but {given.name} gives probabilities of "
                 f"{max(chances.shape[1], 2)}. Pass a column for each class, in sorted order."
             )
-        if xp.any((chances < 0) | (chances > 1 + 1e-3)) or not (by_class or len(classes) == 2):
+        if (
+            xp.any((chances < 0) | (chances > 1 + 1e-3))
+            or is_inexact
+            or not (by_class or len(classes) == 2)
+        ):
             raise ValueError(f"{given.name} must hold probabilities: from 0 to 1, with a sum of 1.")
         if by_class:
             chances = chances[None, ...]

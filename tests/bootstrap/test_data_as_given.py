@@ -13,8 +13,6 @@ from gpuresample._statistics.schemes import Clustered, Stratified
 from ..helpers import dataset
 from ..optional import pd, pl
 
-pytestmark = pytest.mark.usefixtures("untraced")
-
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, 60))
 YEARS, FEW = 2000 + np.arange(60) // 5, {"n_resamples": 60, "rng": 0}

@@ -13,8 +13,6 @@ from gpuresample._statistics.schemes import Clustered, Stratified
 from ..optional import pd, pl
 from .test_schemes import CHANCES, GROUPS, TRUTH, N, X, Y
 
-pytestmark = pytest.mark.usefixtures("untraced")
-
 run = partial(gr.bootstrap, n_resamples=40, rng=0)
 ARMS = np.array(["control", "treated"])[GROUPS % 2]
 LIFT = gr.stats.difference("ratio", relative=True)

@@ -218,6 +218,10 @@ def test_scores_equal_scikit_learns(device, name, options, truth, predicted):
 def test_the_positive_class_of_an_auc():
     found = run((TWO, CHANCES[:, 0]), gr.stats.roc_auc("cat")).statistic
     assert_allclose(found, metrics.roc_auc_score(TWO == "cat", CHANCES[:, 0]))
+    with pytest.raises(ValueError, match="sum of 1"):
+        run((TWO, 0.99 * np.c_[CHANCES[:, 0], 1 - CHANCES[:, 0]]), "log_loss")
+    with pytest.raises(ValueError, match="argmax"):
+        run((USERS % 3, np.eye(3)[USERS % 3]), "accuracy")
     with pytest.raises(ValueError, match="one model"):
         run((TWO, np.c_[CHANCES[:, 0], 1 - CHANCES[:, 0]]), "roc_auc")
 

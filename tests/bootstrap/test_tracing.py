@@ -1,6 +1,7 @@
 """A traced function against the same function, called for each resample."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -50,6 +51,8 @@ def several(x, y):
     [
         portfolio,
         several,
+        lambda x, y: (np.clip(x, 1, None).dot(y.clip(0.5, 2)), np.count_nonzero(x > y)),
+        lambda x, y, axis: ((x - x.mean(axis)[..., None]) ** 3).mean(axis),
         lambda x, y, axis: np.std(x, axis=axis) / np.mean(y, axis=axis),
         lambda x, y: np.corrcoef(x, y),
         lambda x, y: np.mean(((x - x.mean()) / x.std()) ** 4) - ((y - np.median(y)) ** 3).mean(),
@@ -114,6 +117,36 @@ def test_frames(device):
     )
 
 
+def test_dates_and_nulls_keep_their_meaning():
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(GROUPS % 7, "D")
+    arm = pd.array(np.where(GROUPS == 0, None, np.array(["A", "B"])[GROUPS % 2]), "string")
+    table = pd.DataFrame({"day": days, "arm": arm, "stars": GROUPS % 3})
+    for function, why in [
+        (lambda d: d[d.day != "2024-01-01"].stars.median(), "neither numbers nor words"),
+        (lambda d: d[~(d.arm == "A")].stars.median(), "nulls"),
+    ]:
+        found, plain = both(table, function)
+        assert why in found.route
+        assert_array_equal(found.bootstrap_distribution, plain.bootstrap_distribution)
+    assert_traced_alike(
+        table[["stars"]].assign(v=X), lambda d: d.v.loc[d.stars.isin([0, 2])].pow(2).mean()
+    )
+
+
+def test_a_function_may_keep_state():
+    def cached(x, state):
+        return np.abs(x - state.setdefault("centre", np.median(x))).mean()
+
+    def warm(x, state):
+        start, state["start"] = state.get("start", 0.0), x.mean()
+        return np.sort(x - start)[9] + float(start)
+
+    for function in (cached, warm):
+        found = gr.bootstrap(X, partial(function, state={}), n_resamples=30, rng=0)
+        plain = gr.bootstrap(X, partial(function, state={}), n_resamples=30, rng=0, trace=False)
+        assert_allclose(found.bootstrap_distribution, plain.bootstrap_distribution)
+
+
 def impatient(x):
     try:
         return np.sort(x)[3]
@@ -130,6 +163,7 @@ def impatient(x):
         (lambda x: x.mean() if x.mean() > 1.5 else 0.0, "branches"),
         (lambda x: np.abs(x - x.mean()).mean(), "numpy.absolute"),
         (lambda x: len(x[x > 1]), "len"),
+        (lambda x: [np.mean(x <= value) for value in X], "too many"),
         (impatient, "numpy.sort"),
         (lambda x: x.mean() + isinstance(x, np.ndarray), "differ"),
     ],

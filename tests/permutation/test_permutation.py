@@ -137,6 +137,32 @@ def test_ties_that_differ_by_rounding_count_and_no_p_value_is_zero(device):
     assert gr.permutation_test((A + 9, B), GAP, n_resamples=99, device=device).pvalue == 2 / 100
 
 
+@pytest.mark.parametrize(("offset", "dtype"), [(0, "f8"), (1e4, "f8"), (0, "f4")])
+def test_tenths_give_the_p_values_of_whole_numbers(offset, dtype):
+    for x, y in np.random.default_rng(0).integers(1, 5, (12, 2, 6)):
+        tenths = [(offset + one / 10).astype(dtype) for one in (x, y)]
+        expected = stats.permutation_test((x, y), lambda x, y: x.sum() - y.sum()).pvalue
+        for statistic, trace in [(GAP, True), (gap, True), (gap, False)]:
+            assert gr.permutation_test(tenths, statistic, trace=trace).pvalue == expected
+
+
+def test_a_function_takes_two_arms_as_a_difference_does():
+    named = {"built-in": ("v", GAP), "own": ("v", gap)}
+    result = gr.permutation_test(
+        pd.DataFrame({"v": A, "arm": B > 0}), named, by="arm", n_resamples=9
+    )
+    assert_allclose(result.statistic, gap(A[B > 0], A[B <= 0]))
+
+
+def test_a_test_that_shuffles_nothing_says_so():
+    with pytest.raises(ValueError, match="rows whole"):
+        gr.permutation_test(
+            pd.DataFrame({"v": A, "w": B}), lambda d: d.v.corr(d.w), permutation_type="pairings"
+        )
+    with pytest.warns(stats.DegenerateDataWarning, match="detect nothing"):
+        gr.permutation_test(A, np.max, permutation_type="pairings", n_resamples=99)
+
+
 @pytest.mark.parametrize("alternative", ["two-sided", "less", "greater"])
 def test_max_t_equals_the_textbooks_steps(device, alternative):
     x = RNG.normal(size=(12, 9)) + np.linspace(-1, 1, 9)

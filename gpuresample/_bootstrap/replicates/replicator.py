@@ -1,7 +1,6 @@
 """The numbered values that a run computes, here or on a cluster's workers."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, TypeVar
@@ -59,9 +58,7 @@ class Replicator:
                 if not (can_move and is_out_of_memory(error)):
                     raise
         if can_move:
-            resampling = replace(
-                self.resampling, runner=replace(self.resampling.runner, backend=host)
-            )
+            resampling = self.resampling.on(host)
             twin = Replicator(self.statistic, self._samples, resampling, self._n_inner)
             # It reads the caller's own arrays, which may have changed since the run.
             if np.allclose(twin.estimate, self.estimate, 1e-9, 0, equal_nan=True):

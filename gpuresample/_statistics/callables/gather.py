@@ -70,38 +70,38 @@ class CallableStatistic(Statistic):
             )
 
     def bind(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
-        why = "`trace` is off" if not resampling.traces else "it gets tensors"
+        # Where it can, a traced function gets NumPy's arrays, as the stand-ins imitate those.
+        on_gpu = any(is_on_gpu(sample.values) for sample in samples)
+        home, callback = (
+            resampling.callback_backend if on_gpu else host,
+            resampling.callback_backend,
+        )
+        plain, why = None, "it gets tensors" if resampling.traces else "`trace` is off"
         if resampling.traces and resampling.library is None:
             try:
-                return self._traced(samples, resampling)
-            except Untraceable as obstacle:
-                why = str(obstacle)
-        if resampling.backend is not resampling.callback_backend:
+                # The real call comes first, so that what the function caches is real.
+                with home.activate():
+                    plain = _BoundCallable(self, samples, resampling.on(home))
+                function = partial(self.function, axis=-1) if self.vectorized else self.function
+                traced = BoundTraced(*trace(function, samples, resampling), plain, resampling)
+                traced.require_agreement(samples, resampling)
+                return traced
+            except (
+                Exception
+            ) as error:  # if it is the function's own fault, the plain route shows it
+                if is_out_of_memory(error) or (plain is None and home is callback):
+                    raise
+                why = (
+                    f"{error!s:.120}"
+                    if isinstance(error, Untraceable)
+                    else f"checking its trace raised {error!r:.80}"
+                )
+        if resampling.backend is not callback:
             raise RuntimeError(f"`statistic` was traced once, but now {why}. Pass `trace=False`.")
-        plain = _BoundCallable(self, samples, resampling)
+        if plain is None or home is not callback:
+            plain = _BoundCallable(self, samples, resampling)
         plain.route = f"called as it is, since {why}"
         return plain
-
-    def _traced(self, samples: list[Sample], resampling: Resampling) -> BoundStatistic:
-        function = partial(self.function, axis=-1) if self.vectorized else self.function
-        outputs, reads_length = trace(function, samples, resampling)
-        # Where it can, the function itself gets NumPy's arrays, as the stand-ins imitate those.
-        on_gpu = any(is_on_gpu(sample.values) for sample in samples)
-        home = resampling.callback_backend if on_gpu else host
-
-        at_home = replace(resampling, runner=replace(resampling.runner, backend=home))
-        try:
-            with home.activate():
-                plain = _BoundCallable(self, samples, at_home)
-            bound = BoundTraced(outputs, reads_length, plain, resampling)
-            bound.require_agreement(samples, resampling)
-        except Exception as error:  # if it is the function's own fault, the plain route shows it
-            if is_out_of_memory(error):
-                raise
-            raise Untraceable(
-                f"checking its trace raised {type(error).__name__}: {error!s:.80}"
-            ) from None
-        return bound
 
 
 class _Rows(CallableStatistic):

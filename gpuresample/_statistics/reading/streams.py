@@ -54,7 +54,6 @@ class Reader:
         self.by, self._baseline = by, plain_option(baseline)
         if baseline is not None and by is None:
             raise ValueError("`baseline` names one of the labels in `by`. Pass `by` too.")
-        self.has_baseline = baseline is not None
         self.is_listed = isinstance(scheme, tuple | list)
         self.schemes = list(map(checked_scheme, scheme if self.is_listed else [scheme]))
         self._codes: dict[tuple[Any, ...], np.ndarray] = {}
@@ -167,7 +166,7 @@ def _arms(by: Any, n: int, baseline: Any, needs_baseline: bool, allow_missing: b
         raise ValueError(f"`baseline` is {baseline!r}, but `by` has the values {labels[:9]}.")
     ranks = {label: place for place, label in enumerate(category_order(by) or labels)}
     order = sorted(range(len(labels)), key=lambda code: ranks[labels[code]])
-    if baseline is not None or needs_baseline:
+    if baseline is not None or len(labels) == 2:
         order.append(order.pop(0 if baseline is None else order.index(labels.index(baseline))))
     return Arms(
         tuple(labels[code] for code in order), [np.flatnonzero(codes == code) for code in order]

@@ -28,9 +28,7 @@ _CHECKED_RESAMPLES = 3
 def _place(values: np.ndarray, known: list[np.ndarray]) -> int:
     """Return where these values are in a list, to which they are added if they are new."""
     for place, other in enumerate(known):
-        if all(
-            np.array_equal(values[rows], other[rows], equal_nan=True) for rows in (slice(9), ...)
-        ):
+        if other is values:
             return place
     known.append(values)
     return len(known) - 1
@@ -175,11 +173,7 @@ class BoundTraced(BoundStatistic):
         values, truth = values[:, ~is_doubtful], np.hstack(real)[:, ~is_doubtful]
         if is_doubtful.all():
             raise Untraceable("its sums cancel, or its value is not finite")
-        is_single = any(
-            "float32" in str(getattr(x.values, "schema", None) or x.values.dtype).lower()
-            for x in samples
-        )
-        epsilon = float(np.finfo(np.float32).eps) if is_single else self.epsilon
+        epsilon = max(self.epsilon, *(sample.epsilon for sample in samples))
         slack = 1e3 * epsilon * np.abs(values) + epsilon**0.4 * np.ptp(
             values, axis=1, keepdims=True
         )

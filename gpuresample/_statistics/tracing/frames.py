@@ -10,10 +10,10 @@ from .vectors import Vector
 
 
 class _PolarsSeries(Vector):
-    def quantile(self, q: Any = 0.5, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    def quantile(self, q: Any = 0.5, axis: int | None = None, **options: Any) -> Any:
         if self._is_series:
             raise Untraceable("it takes polars' quantile, which does not interpolate")
-        return super().quantile(q, axis)
+        return super().quantile(q, axis, **options)
 
     def median(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
         return self.to_numpy().quantile(0.5, axis)
@@ -29,6 +29,13 @@ def series_stand_in(series: Any, rows: Vector) -> Vector:
         is_pandas and is_number and isinstance(series.to_native().dtype, np.dtype)
     ):
         raise Untraceable(f"it reads the column {series.name!r}, which has nulls")
+    # A comparison with dates or other objects converts its operand, in ways that NumPy's does not.
+    if not is_number and (
+        series.dtype.is_temporal() or set(map(type, values.tolist())) - {str, int}
+    ):
+        raise Untraceable(
+            f"it reads the column {series.name!r}, which has neither numbers nor words"
+        )
     values = (values if is_number else values.astype(object))[:, None]
     return (Vector if is_pandas else _PolarsSeries)(
         rows._source, values, rows._selected, None, True
@@ -52,7 +59,9 @@ class Frame(StandIn):
         if isinstance(key, list) and all(name in self._frame.columns for name in key):
             return replace(self, _frame=self._frame.select(key))
         if not isinstance(key, str):
-            raise Untraceable("it picks rows or columns by position")
+            raise Untraceable(
+                f"it indexes a frame by {type(key).__name__}, not by a name or a mask"
+            )
         return series_stand_in(self._frame.get_column(key), self._rows)
 
     filter = __getitem__

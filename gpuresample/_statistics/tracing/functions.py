@@ -13,7 +13,7 @@ from gpuresample._backend import on_host
 from ..base import Resampling
 from ..sample import Sample
 from .frames import Frame, series_stand_in
-from .scalars import FUNCTIONS, Scalar, Untraceable, operation
+from .scalars import FUNCTIONS, RECORD, KeptScalar, Scalar, Untraceable, operation
 from .vectors import Source, Vector
 
 
@@ -70,12 +70,13 @@ FUNCTIONS |= {
     np.percentile: _percentile,
     np.average: _average,
     np.where: _where,
-    np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    np.clip: Vector.clip,
+    np.expand_dims: lambda x, axis: x[..., None] if axis == -1 else x[0],
     np.dot: np.matmul,
     np.count_nonzero: lambda x, axis=None: (x.to_numpy() != 0).sum(axis),
     np.cov: partial(_matrix, _covariance),
     np.corrcoef: partial(_matrix, Vector.corr),
-    np.stack: lambda parts: np.array(parts, object),
+    np.stack: lambda parts, axis=0: np.array(parts, object) if axis == 0 else None,
 }
 FUNCTIONS |= {
     getattr(np, f"nan{name}"): partial(_without_nan, getattr(np, name))
@@ -93,8 +94,8 @@ def _stand_in(sample: Sample, source: Source, omits_nan: bool) -> Any:
     rows, values = Vector(source, np.empty((sample.n, 0))), sample.values
     if hasattr(values, "to_native"):
         return Frame(values, rows) if hasattr(values, "columns") else series_stand_in(values, rows)
-    if sample.is_whole and len(values.shape) > 1:
-        raise Untraceable("it takes a matrix")
+    if sample.is_whole and (len(values.shape) > 1 or "time" in str(values.dtype)):
+        raise Untraceable("it takes a matrix, or dates")
     values = np.asarray(on_host(values)).reshape(sample.n, -1)
     vector = replace(rows, _data=values if values.dtype.kind in "biuf" else values.astype(object))
     return vector._present() if omits_nan else vector
@@ -108,15 +109,20 @@ def trace(
     sources = {
         k: Source(k, None if plan.size_varies else plan.n_drawn) for k, plan in plans.items()
     }
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        try:
+    token = RECORD.set(record := list[Any]())
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             value = function(
                 *(_stand_in(x, sources[x.stream], resampling.omits_nan) for x in samples)
             )
             value = list(value.values()) if isinstance(value, Mapping) else value
             outputs = list(map(_number, np.array(value, object).flat))
-        except Exception as error:  # if it is the function's own fault, the real call shows it
-            raise Untraceable(
-                f"on stand-ins it raised {type(error).__name__}: {error!s:.80}"
-            ) from None
+    except Exception as error:  # the real call has worked, so the stand-ins lack something
+        record.append(Untraceable(f"tracing lacks something that it uses ({error!s:.80})"))
+    finally:
+        RECORD.reset(token)
+        for scalar in (x for x in record if isinstance(x, Scalar)):
+            scalar.__class__ = KeptScalar
+    for refusal in (x for x in record if isinstance(x, Untraceable)):
+        raise refusal
     return outputs, any(source.was_measured for source in sources.values())

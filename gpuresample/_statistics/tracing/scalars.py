@@ -1,6 +1,7 @@
 """Stand-ins for the numbers that a function computes from a resample."""
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -21,8 +22,19 @@ UFUNCS = {
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
-class Untraceable(BaseException):
-    """What a function does that sums cannot. Its own `except Exception` must not catch this."""
+#: During a trace: the reasons for which it failed, which the function might catch, and its scalars.
+RECORD: ContextVar[list[Any] | None] = ContextVar("gpuresample_trace", default=None)
+
+
+class Untraceable(TypeError):
+    """What a function does that sums cannot."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        if (record := RECORD.get()) is not None:
+            record.append(self)
+        else:
+            self.add_note("`statistic` kept a stand-in from its trace. Pass `trace=False`.")
 
 
 def _refusal(what: str) -> Callable[..., NoReturn]:
@@ -72,6 +84,17 @@ class Scalar(StandIn):
         self.operation, self.operands = operation, operands
         #: For each column, in the data themselves.
         self.value = np.atleast_1d(value)
+        if (record := RECORD.get()) is not None:
+            record.append(self)
+
+    # Like NumPy's scalars, it is replaced and not changed.
+    __iadd__, __isub__ = StandIn.__add__, StandIn.__sub__
+    __imul__, __itruediv__ = StandIn.__mul__, StandIn.__truediv__
+
+    def __getitem__(self, key: Any) -> "Scalar":
+        if not isinstance(key, tuple) or key[0] is not ... or key[1:] != (None,):
+            raise Untraceable("it indexes a result")
+        return self
 
     def _apply(self, ufunc: Any, inputs: tuple[Any, ...]) -> Any:
         if any(isinstance(x, StandIn) and not isinstance(x, Scalar) for x in inputs):
@@ -86,6 +109,36 @@ class Scalar(StandIn):
     def __getattr__(self, name: str) -> Any:
         ufunc = getattr(np, name, None)  # an array of objects calls their methods for a ufunc
         return partial(ufunc, self) if isinstance(ufunc, np.ufunc) else super().__getattr__(name)
+
+
+class KeptScalar(Scalar):
+    """What a scalar becomes after its trace: a number, in case the function keeps it as a start."""
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.value.squeeze(), dtype)
+
+    def __array_function__(self, function: Any, kinds: Any, arguments: Any, options: Any) -> Any:
+        return function(*map(_as_number, arguments), **options)
+
+    def _apply(self, ufunc: Any, inputs: tuple[Any, ...]) -> Any:
+        return ufunc(*map(_as_number, inputs))
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            getattr(self.value.squeeze()[()], name) if name[0] != "_" else super().__getattr__(name)
+        )
+
+    def __float__(self) -> float:  # type: ignore[override]
+        return float(self.value[0])
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return bool(self.value[0])
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_number, value))
+    return np.asarray(value)[()] if isinstance(value, KeptScalar) else value
 
 
 def value_of(operand: Any) -> np.ndarray:

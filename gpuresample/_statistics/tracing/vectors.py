@@ -16,7 +16,9 @@ from gpuresample._inputs.arrays import evenly_spaced
 from .scalars import Leaf, Scalar, StandIn, Untraceable, operation, value_of
 
 _MAX_DEGREE, _MAX_TERMS = 4, 40
-#: A coefficient for each product of factors, which are listed by their keys in `Source.factors`.
+# More distinct arrays would take many times the memory of the plain route.
+_MAX_ARRAYS = 48
+#: A coefficient for each product of factors, which are listed by their places in `Source.arrays`.
 Polynomial = dict[tuple[int, ...], Any]
 
 
@@ -27,9 +29,25 @@ class Source:
     stream: int
     #: The rows in each resample; None if that varies.
     length: int | None
-    factors: dict[int, np.ndarray] = field(default_factory=dict)
+    #: The distinct (rows, columns) values that it sums, multiplies or takes quantiles of.
+    arrays: list[np.ndarray] = field(default_factory=list)
     #: Whether the function took that number for a constant, which a jackknife changes.
     was_measured: bool = False
+
+    def place_of(self, values: np.ndarray) -> int:
+        for place, known in enumerate(self.arrays):
+            if all(
+                np.array_equal(values[rows], known[rows], equal_nan=True)
+                for rows in (slice(9), ...)
+            ):
+                return place
+        if len(self.arrays) == _MAX_ARRAYS:
+            raise Untraceable("it needs too many sums")
+        self.arrays.append(values)
+        return len(self.arrays) - 1
+
+    def leaf(self, values: np.ndarray, level: float | None = None) -> Leaf:
+        return Leaf(self.stream, self.arrays[self.place_of(values)], level)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +122,7 @@ class Vector(StandIn):
     def _sum_of(self, factors: tuple[int, ...]) -> Scalar:
         values = reduce(
             np.multiply,
-            (self._source.factors[key] for key in factors),
+            (self._source.arrays[key] for key in factors),
             np.ones((len(self._data), 1)),
         )
         if not factors and self._selected is None and self._source.length is not None:
@@ -112,7 +130,7 @@ class Vector(StandIn):
         values = values if self._selected is None else np.where(self._selected, values, 0.0)
         if not np.isfinite(total := values.sum(axis=0)).all():
             raise Untraceable("it sums NaN or infinity")
-        return Scalar(Leaf(self._source.stream, values), (), total)
+        return Scalar(self._source.leaf(values), (), total)
 
     def _centred(self) -> "Vector":
         """Return the deviations from the mean, by way of a centre that outliers do not move."""
@@ -152,6 +170,18 @@ class Vector(StandIn):
             raise Untraceable("it converts values that depend on a result")
         return replace(self, _data=self._data.astype(dtype))
 
+    def clip(self, a_min: Any = None, a_max: Any = None) -> Any:
+        raised = self if a_min is None else np.maximum(self, a_min)
+        return raised if a_max is None else np.minimum(raised, a_max)
+
+    def isin(self, values: Any) -> Any:
+        if any(value != value for value in values):
+            raise Untraceable("it looks for NaN with isin")
+        return reduce(np.logical_or, (self == value for value in values))
+
+    dot, pow, dropna = StandIn.__matmul__, StandIn.__pow__, _present
+    loc = property(lambda self: self)
+
     def abs(self) -> Any:
         return np.abs(self)
 
@@ -187,7 +217,17 @@ class Vector(StandIn):
     def std(self, axis: int | None = None, **options: Any) -> Any:
         return np.sqrt(self.var(axis, **options))
 
-    def quantile(self, q: Any = 0.5, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    def quantile(
+        self,
+        q: Any = 0.5,
+        axis: int | None = None,
+        *,
+        keepdims: bool = False,
+        method: str = "linear",
+    ) -> Any:
+        if method != "linear":
+            raise Untraceable(f"it takes quantiles by the method {method!r}")
+
         if self._is_series and np.ndim(q):
             raise Untraceable("it takes several quantiles of a series at once")
         own = self._reduced(axis)
@@ -198,7 +238,7 @@ class Vector(StandIn):
         values = np.where(is_taken, values, np.nan)
         near = np.nan_to_num(np.nanmedian(evenly_spaced(values), axis=0))  # serves only as a centre
         return np.frompyfunc(
-            lambda level: Scalar(Leaf(own._source.stream, values, float(level)), (), near), 1, 1
+            lambda level: Scalar(own._source.leaf(values, float(level)), (), near), 1, 1
         )(q)
 
     def median(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
@@ -214,9 +254,9 @@ def _complete_pairs(a: Vector, b: Vector) -> tuple[Vector, Vector]:
 def _polynomial(x: Any) -> Polynomial:
     if not isinstance(x, Vector):
         return {(): x}
-    if not x._terms:
-        x._source.factors[id(x._data)] = value_of(x._data)
-    return x._terms or {(id(x._data),): 1.0}
+    return x._terms or {
+        (x._source.place_of(value_of(x._data).astype(np.float64, copy=False)),): 1.0
+    }
 
 
 def _sum(a: Polynomial, b: Polynomial) -> Polynomial:
