@@ -16,12 +16,15 @@ from gpuresample._backend import (
     from_tensors,
     home_of,
     host,
+    is_out_of_memory,
     library_of,
     move,
+    on_host,
     plain_option,
     to_tensors,
     worker_device,
 )
+from gpuresample._backend.tensors import SHORT_LIST
 from gpuresample._display.outputs import deliver
 from gpuresample._draws.philox import MAX_COUNT, key_from
 from gpuresample._inputs.options import (
@@ -143,10 +146,17 @@ def permutation_test(
         baseline,
         omits(nan_policy, "nan_policy"),
     )
-    poolings = []
-    for member in members:
-        with member.explaining():
-            poolings.append(pooling_of(reader, member, kind))
+    is_callable = any(member.statistic.is_callable for member in members)
+    home = home_of(
+        reader.data[:SHORT_LIST] if isinstance(reader.data, tuple | list) else [reader.data]
+    )
+    try:
+        poolings = [pooling_of(reader, member, kind) for member in members]
+    except Exception as error:
+        if home is host or is_callable or not is_out_of_memory(error):
+            raise
+        reader.data = on_host(reader.data)  # the GPU has no room for the pooled copy
+        poolings = [pooling_of(reader, member, kind) for member in members]
     dealings = [pooling.plans[0].dealing for pooling in poolings]
     if any(
         not np.array_equal(own.groups, dealings[0].groups) or own.counts != dealings[0].counts
@@ -171,10 +181,7 @@ def permutation_test(
         dealing.is_exact = is_exact
 
     samples = [sample for pooling in poolings for sample in pooling.samples]
-    home, cells = (
-        home_of(sample.values for sample in samples),
-        sum(sample.size for sample in samples),
-    )
+    cells = sum(sample.size for sample in samples)
     key, runner = key_from(seed_of(rng, random_state)), make_runner(host, n_jobs, progress)
     resampling = Resampling(
         runner, host, key, total, batch, [], reader.omits_nan, False, library, traces=traces
@@ -184,7 +191,6 @@ def permutation_test(
         replace(one, samples=[replace(x, values=None) for x in one.samples]) for one in poolings
     ]
     build = partial(Permuted, members, bare, kind == "pairings")
-    is_callable = any(member.statistic.is_callable for member in members)
 
     @finishes_on_cpu
     def run() -> tuple[PermutationTestResult, bool]:

@@ -268,4 +268,7 @@ def pooling_of(reader: Reader, member: Member, kind: str) -> Pooling:
             raise ValueError(
                 f"A permutation test's `scheme` is Stratified or Clustered, not {scheme!r}."
             )
-    return _independent(reader, member) if kind == "independent" else _paired(reader, member, kind)
+    with member.explaining():
+        return (
+            _independent(reader, member) if kind == "independent" else _paired(reader, member, kind)
+        )

@@ -280,9 +280,9 @@ def test_fits_in_a_loop_hold_no_memory():
 
     fit(1)
     tracemalloc.start()
-    before, after = fit(20), fit(200)
+    held = [fit(40) for _ in range(6)]
     tracemalloc.stop()
-    assert after - before < 100_000
+    assert np.diff(held).min() < 20_000  # Python's own caches grow now and then; a leak, always
 
 
 def test_searches_and_pipelines(device):

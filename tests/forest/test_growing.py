@@ -19,6 +19,7 @@ from gpuresample._forest.inputs.targets import Targets
 from gpuresample._forest.trees import Collector
 from gpuresample._runtime import Runner
 
+from ..conftest import CUDA
 from ..optional import given, settings, st
 from .oracle import check_tree
 
@@ -278,6 +279,7 @@ def test_missing_values_learn_a_side(device):
         assert forest.fit([[1], [2], [3]], y).predict([[np.nan]]) == expected
 
 
+@pytest.mark.parametrize("device", ["cpu", CUDA], indirect=True)  # the emulator adds only time
 def test_more_values_than_16_bits_are_all_told_apart(device):
     n = 70_000
     x = np.random.default_rng(0).permutation(n) ** 2.0
