@@ -28,9 +28,13 @@ def negates_a_loss(scorer: Any) -> bool:
     return scorer._sign < 0
 
 
+def score_function(scorer: Any) -> Any:
+    """Return the function behind a scorer, such as `r2_score`; None if that is hidden."""
+    return getattr(scorer, "_score_func", None)
+
+
 def metric_name(scorer: Any) -> str:
-    """Name the function behind a scorer, such as "r2_score"; empty if that is hidden."""
-    return getattr(getattr(scorer, "_score_func", None), "__name__", "")
+    return getattr(score_function(scorer), "__name__", "")
 
 
 def takes_sample_weight(scorer: Any) -> bool:
@@ -80,3 +84,16 @@ def held_out_masks(splitter: Any, n: int, y: Any, groups: Any) -> Iterator[np.nd
     if not is_usual.get(kind) or parts[0].n_splits > n:
         return None
     return (mask for part in parts for mask in part._iter_test_masks(range(n), y, groups))
+
+
+def decision_tree(n_features: int, values: np.ndarray, depth: int, **nodes: np.ndarray) -> Any:
+    """Return a ``tree_``, given its (nodes, outputs, classes) values and its nodes' fields."""
+    from sklearn.tree._tree import NODE_DTYPE, Tree
+
+    tree = Tree(n_features, np.full(values.shape[1], values.shape[2], np.intp), values.shape[1])
+    table = np.zeros(len(values), NODE_DTYPE)
+    for name in NODE_DTYPE.names:
+        table[name] = nodes[name]
+    state = {"max_depth": depth, "node_count": len(table), "nodes": table}
+    tree.__setstate__(state | {"values": np.ascontiguousarray(values)})
+    return tree

@@ -53,3 +53,16 @@ def test_new_pickles_name_only_public_classes(name):
         loaded = _PublicOnly(io.BytesIO(pickle.dumps(one))).load()
         for found, expected in zip(values_of(loaded), values, strict=True):
             assert_allclose(found, expected, 1e-12)
+
+
+@pytest.mark.parametrize("name", ["weighted forest", "grouped forest", "balanced forest"])
+def test_an_old_forest_is_exported_with_its_training_data(name):
+    forest = pickle.loads(PATH.read_bytes())[0][name]
+    with pytest.raises(ValueError, match=r"to_sklearn\(X, y\)"):
+        forest.to_sklearn()
+    y = Y > 1 if name == "balanced forest" else Y
+    model = forest.to_sklearn(X, y)
+    assert_allclose(model.predict(X), forest.predict(X))
+    assert_allclose(model.feature_importances_, forest.feature_importances_, atol=1e-6)
+    paths, roots = forest.decision_path(X)
+    assert paths[0].indices[-1] == roots[-2] + forest.apply(X)[0, -1]

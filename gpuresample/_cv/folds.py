@@ -79,13 +79,17 @@ class Folds:
         runs = np.sort(np.reshape(self.test_rows, (repeats, self.n)))
         return repeats if starts_align and (runs == np.arange(self.n)).all() else 1
 
-    def partitions(self, folds: Iterable[int]) -> Iterator[list[int]]:
-        """Group folds that train on all but their own, separate, test rows; the rest singly."""
+    def trains_on_rest(self, fold: int) -> bool:
+        return fold not in self._trains
+
+    def groups(self, folds: Iterable[int]) -> Iterator[list[int]]:
+        """Group folds that train on all but their own, separate, test rows; then all others."""
         run: list[int] = []
+        others = []
         is_tested = np.zeros(self.n, bool)
         for fold in folds:
             if fold in self._trains:
-                yield [fold]
+                others.append(fold)
                 continue
             test = as_index(self.test(fold))
             if is_tested[test].any():
@@ -93,8 +97,7 @@ class Folds:
                 run, is_tested = [], np.zeros(self.n, bool)
             run.append(fold)
             is_tested[test] = True
-        if run:
-            yield run
+        yield from filter(None, (run, others))
 
     def tests(self, folds: Sequence[int]) -> Rows:
         if folds[-1] - folds[0] == len(folds) - 1:

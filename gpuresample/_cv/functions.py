@@ -1,22 +1,92 @@
-"""`cross_val_score` and `cross_val_predict`."""
+"""`cross_validate`, `cross_val_score` and `cross_val_predict`."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 
 from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
-from gpuresample._inputs.options import one_of
+from gpuresample._inputs.options import flag, one_of
 
-from .evaluate import evaluate
-from .planning import Routing, assign_routes
+from .evaluate import evaluate_one, must_refit
+from .planning import assign_routes
 from .refit.dispatch import refit_predictions
+from .routes.base import Route
 from .scoring.held_out import HeldOut
-from .scoring.score_sheet import ScoreSheet
+from .scoring.scorers import is_several, named_scorings
 from .task import Options, Task, like_input, with_host_options
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
+
+
+@takes_tensors
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    params: dict[str, Any] | None = None,
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    error_score: Any = np.nan,
+    verbose: int = 0,
+    pre_dispatch: Any = "2*n_jobs",
+    device: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Return each split's scores and times, as `sklearn.model_selection.cross_validate` does.
+
+    The routes and the other arguments are those of `cross_val_score`.
+
+    Parameters
+    ----------
+    scoring : str, callable, list or dict, optional
+        One score or several, as in scikit-learn.
+    return_train_score, return_indices : bool
+        As in scikit-learn.
+    return_estimator : bool
+        Also return each split's fitted estimator. They are then refitted, and take no route.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Lasso
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> scores = gr.cross_validate(Lasso(0.1), X, y, cv=3, scoring=["r2", "neg_max_error"])
+    >>> scores["test_r2"].round(2)
+    array([0.45, 0.49, 0.52])
+    """
+    estimator = with_host_options(estimator)
+    options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
+    options.train_scores = flag(return_train_score, "return_train_score")
+    options.keeps_model = options.returns_estimators = flag(return_estimator, "return_estimator")
+    returns_indices = flag(return_indices, "return_indices")
+    if is_several(scoring):
+        check_scoring(estimator, scoring)
+    scorings = named_scorings(scoring)
+    scorers = {name: check_scoring(estimator, one) for name, one in scorings.items()}
+    task = Task(estimator, X, y, cv, groups, params or {}, scorers, options)
+    sheet, _ = evaluate_one(task, estimator, scorings)
+    task.give_warnings()
+    results: dict[str, Any] = {"fit_time": sheet.fit_time[0], "score_time": sheet.score_time[0]}
+    if options.returns_estimators:
+        results["estimator"] = sheet.estimators
+    if returns_indices:
+        folds = range(len(task.folds))
+        results["indices"] = {
+            "train": tuple(map(task.folds.train, folds)),
+            "test": tuple(np.array(task.folds.test(fold)) for fold in folds),
+        }
+    for name, scores in sheet.test.items():
+        results[f"test_{name}"] = task.home.from_host(scores[0])
+        if options.train_scores:
+            results[f"train_{name}"] = task.home.from_host(sheet.train[name][0])
+    return results
 
 
 @takes_tensors
@@ -38,9 +108,10 @@ def cross_val_score(
 ) -> Array:
     """Return each split's test score, as `sklearn.model_selection.cross_val_score` does.
 
-    Linear, ridge, logistic and nearest-neighbour models, alone or after ``StandardScaler`` and
-    ``PolynomialFeatures``, take an exact route whose folds share their work. Anything else is
-    refitted fold by fold. ``verbose=1`` prints which.
+    Least squares, ridge, the lasso, regression on components, logistic regression, discriminant
+    analysis and nearest neighbours take an exact route whose folds share their work, alone or after
+    ``StandardScaler`` and ``PolynomialFeatures``. Anything else is refitted fold by fold.
+    ``verbose=1`` prints which.
 
     Parameters
     ----------
@@ -49,7 +120,8 @@ def cross_val_score(
     device : {"auto", "cpu", "cuda", "cuda:N"}, optional
         Where an exact route runs. Other libraries' estimators run on the host.
     n_jobs : int, optional
-        Threads of an exact route (by default all), or joblib workers for refits (by default none).
+        Threads of an exact route, or joblib workers for refits. By default all cores are used
+        where that pays, but your own estimators and scorers run one at a time.
     progress : bool, optional
         By default a bar appears after two seconds, on a terminal or in a notebook.
 
@@ -60,15 +132,15 @@ def cross_val_score(
     >>> gr.cross_val_score(Ridge(), X, y, cv=3, scoring="neg_mean_absolute_error").round(2)
     array([-1.  , -1.04, -1.04])
     """
-    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-        raise TypeError("`scoring` must be one name or scorer. `GridSearchCV` takes several.")
+    if is_several(scoring):
+        raise TypeError("`scoring` must be one name or scorer. `cross_validate` takes several.")
     estimator = with_host_options(estimator)
     options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
     scorers = {"score": check_scoring(estimator, scoring)}
     task = Task(estimator, X, y, cv, groups, params or {}, scorers, options)
-    sheet = _scores(task, estimator, scoring)
+    sheet, _ = evaluate_one(task, estimator, {"score": scoring})
     if sheet.test.keys() != {"score"}:
-        raise ValueError("`scoring` must return one number. `GridSearchCV` takes several.")
+        raise ValueError("`scoring` must return one number. `cross_validate` takes several.")
     task.give_warnings()
     return task.home.from_host(sheet.test["score"][0])
 
@@ -120,37 +192,22 @@ def cross_val_predict(
     return like_input(result, task.home)
 
 
-def _must_refit(task: Task, routing: Routing, estimator: Any) -> bool:
-    """Tell, after a route has run, whether the estimator's own `fit` would give another model."""
-    for _, route in routing.routes:
-        if why := route.why_fit_differs(0, estimator):
-            task.warn(f"{why} These results are those of its `fit`.", ConvergenceWarning)
-            return True
-    return False
-
-
-@finishes_on_cpu
-def _scores(task: Task, estimator: Any, scoring: Any) -> ScoreSheet:
-    arguments = task, [estimator], {"score": scoring}
-    sheet, routing = evaluate(*arguments, pool=False)
-    if _must_refit(task, routing, estimator):
-        sheet, _ = evaluate(*arguments, pool=False, obstacle="its solver misses the optimum")
-    return sheet
-
-
 @finishes_on_cpu
 def _held_out_responses(task: Task, estimator: Any, method: str, order: np.ndarray) -> Any:
-    routing = assign_routes(
-        task, [estimator], [None if hasattr(estimator, method) else f"no {method}"]
-    )
+    is_served = hasattr(estimator, method) and method != "transform"
+    routing = assign_routes(task, [estimator], [None if is_served else f"no route for {method}"])
+    found = []
+
+    def respond(_: list[int], route: Route) -> None:
+        held_out = HeldOut(task, route, [method])
+        held_out.run()
+        response = route.backend.take_rows(held_out.responses[method][0, ...], order)
+        found.append(held_out.as_estimator_would(estimator, method, response))
+
+    routing.run_each(respond)
     if task.options.verbose:
         print(f"{len(task.folds)} folds: {routing.describe()}")
-    for _, route in routing.routes:
-        with route.backend.activate():
-            held_out = HeldOut(task, route, [method])
-            held_out.run()
-            if not _must_refit(task, routing, estimator):
-                response = route.backend.take_rows(held_out.responses[method][0, ...], order)
-                return held_out.as_estimator_would(estimator, method, response)
+    if found and not must_refit(task, routing, estimator):
+        return found[0]
     joined = refit_predictions(task, estimator, method, on_threads=routing.refits_suit_threads)
     return [part[order] for part in joined] if isinstance(joined, list) else joined[order]

@@ -16,8 +16,12 @@ from .pipelines import final_step, last_step
 _ENOUGH_GROUPS = 20
 
 
+def is_own_forest(estimator: Any) -> bool:
+    return getattr(estimator, "_bags_groups", False)
+
+
 def _is_bagged_forest(estimator: Any) -> bool:
-    return getattr(estimator, "_bags_groups", False) and estimator.bootstrap
+    return is_own_forest(estimator) and estimator.bootstrap
 
 
 def _count(groups: Any) -> int:
@@ -57,5 +61,5 @@ def why_bags_suffer(estimator: Any, params: dict[str, Any]) -> str:
 def mark_if_groups_ignored(estimator: Any, groups: Any, params: dict[str, Any]) -> None:
     """Tell a forest that was fitted without the search's groups, so that its toolkit can refuse."""
     final, got_them = final_step(estimator), any(name.endswith("groups") for name in params)
-    if groups is not None and not got_them and getattr(final, "_bags_groups", False):
+    if groups is not None and not got_them and is_own_forest(final):
         final._ignores_groups = True

@@ -1,5 +1,6 @@
 """Sort candidates into exact routes and refits, and bring the data to the routes' device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +34,16 @@ class Routing:
     @property
     def refits_suit_threads(self) -> bool:
         return bool(self.refits) and all(why.suits_threads for why in self.refits.values())
+
+    def run_each(self, run: Callable[[list[int], Route], None]) -> None:
+        """Run the routes. The candidates of one that gives up join the refits."""
+        for numbers, route in list(self.routes):
+            try:
+                with route.backend.activate():
+                    run(numbers, route)
+            except NoRouteError as reason:
+                self.routes.remove((numbers, route))
+                self.refits |= dict.fromkeys(numbers, reason.with_traceback(None))
 
     def describe(self) -> str:
         names = [route.name for _, route in self.routes]

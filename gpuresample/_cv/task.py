@@ -70,6 +70,7 @@ class Options:
     train_scores: bool = False
     #: Whether the user ends up with a fitted model, and so with its out-of-bag figures.
     keeps_model: bool = False
+    returns_estimators: bool = False
 
 
 class Task:

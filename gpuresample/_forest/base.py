@@ -25,20 +25,20 @@ from gpuresample._backend import (
 from gpuresample._inputs.arrays import checked_weights, require_length
 from gpuresample._inputs.labels import as_labels, encode
 from gpuresample._inputs.options import flag, make_runner, whole_number
-from gpuresample._runtime import Runner, has_cluster
+from gpuresample._runtime import Runner, has_cluster, shared_work
 
 from . import storage
 from .bags.bags import Bags
 from .bags.planning import plan_bags
 from .inputs.columns import Columns
-from .inputs.matrix_checks import checksum, require_no_infinity
+from .inputs.matrix_checks import checked_on_device, checksum
 from .inputs.targets import Targets
 from .layout import MAX_ROWS
 from .parameters import categories_of, key_of, limits_of
 from .predict.traversal import DESCENT_COST, DeviceTrees
 from .saved_nodes import to_saved
 from .training import Training, fit_needs
-from .trees import Collector, Trees
+from .trees import Collector, TreeFacts, Trees
 
 # Each forest's trees on the device where it last predicted; not part of its state.
 _on_device: "weakref.WeakKeyDictionary[Forest, DeviceTrees]" = weakref.WeakKeyDictionary()
@@ -56,6 +56,9 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     """Fitted attributes are arrays, numbers and dicts only, so that pickles outlive the code."""
 
     _takes_device_arrays = _bags_groups = True
+    _takes_several_targets = False
+    #: Its name in a file.
+    _kind: ClassVar[str]
     # With metadata routing, groups that are meant for a splitter need no request to be declined.
     __metadata_request__fit: ClassVar = {"groups": False}
 
@@ -71,13 +74,17 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     def _out_of_bag(self, means: np.ndarray, training: Training) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _training_rows(self, trees: Trees, training: Training) -> dict[str, Any]:
+        """Return what the forest keeps of them."""
+        return {}
+
     @property
     def _votes(self) -> bool:
         return False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -97,9 +104,10 @@ class Forest(BaseEstimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array or data frame of shape (n, p)
+        X : array, sparse matrix or data frame of shape (n, p)
             NaN, None and nulls are missing values.
         y : array of shape (n,)
+            A regressor also takes several targets, of shape (n, targets).
         sample_weight : array of shape (n,), optional
             Rows are drawn into bags by their weights. Without bagging, weights multiply them.
         groups : array of shape (n,), optional
@@ -110,6 +118,12 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         if wants_oob and not flag(self.bootstrap, "bootstrap"):
             raise ValueError("`oob_score` needs `bootstrap=True`; without it no row is out of bag.")
         key = self._key if is_continued else key_of(self.random_state)
+        if (
+            self.random_state is None
+            and not is_continued
+            and (shared := shared_work.get()) is not None
+        ):
+            key = shared.setdefault("key", key)  # a search's candidates get the same bags
         fitted, on_device = self._grow(
             (X, y, sample_weight, groups, key, is_continued), is_continued, wants_oob
         )
@@ -138,14 +152,16 @@ class Forest(BaseEstimator):  # type: ignore[misc]
             collector = Collector(training.n_trees, p, backend if stays else host)
             if is_continued:
                 self._require_continuable(fitted, training.n_trees)
-                collector.add(0, self._trees, self._importance_sums[None])
+                collector.add(0, self._trees, self._facts)
             training.grow(collector, self.device)
-            trees, fitted["_importance_sums"] = collector.trees(), collector.importance_sums
+            trees, ((sums,), sizes, spreads) = collector.trees(), collector.facts()
+            fitted |= {"_importance_sums": sums, "_leaf_sizes": sizes, "_leaf_spreads": spreads}
             fitted |= {f"_{name}": array for name, array in trees.on(host)._asdict().items()}
             on_device = DeviceTrees(trees, backend, votes) if stays or wants_oob else None
             if on_device and wants_oob:
                 means = on_device.predict(runner, training.X, training.bags)
                 fitted |= self._out_of_bag(backend.to_host(means), training)
+            fitted |= self._training_rows(trees, training)
         return fitted, on_device if stays else None
 
     def _read(
@@ -175,10 +191,9 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         bags, targets = plan_bags(
             self, targets, fitted.get("classes_"), groups, key, weights_multiply=version == 1
         )
-        runner = self._runner(matrix, *fit_needs(columns.shape, limits, n_trees), Where())
+        runner = self._runner(matrix, *fit_needs(matrix, limits, n_trees), Where())
         with runner.backend.activate():
-            matrix = move(matrix, runner.backend)
-            require_no_infinity(matrix, runner)
+            matrix = checked_on_device(matrix, runner)
             fitted["_checksum"] = checksum(matrix, runner) + targets.checksum
         fitted |= {"n_features_in_": p, "_categories": categories, "_weights": weights}
         fitted |= {"_key": bags.key, "_n_rows": n, "_n_draws": bags.n_draws, "_units": bags.units}
@@ -197,12 +212,14 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         array = as_labels(on_host(y))
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported: `y` must hold real numbers or labels.")
-        if array.ndim > 1 and array.shape[1:] != (1,):
+        is_several = array.ndim == 2 and array.shape[1] > 1 and self._takes_several_targets
+        if array.ndim > 1 and array.shape[1:] != (1,) and not is_several:
             raise ValueError(
-                f"`y` has shape {array.shape}, but a forest predicts one target. Fit one for each."
+                f"`y` has shape {array.shape}, but this forest predicts one target. Fit one for "
+                "each."
             )
         require_length(array, "`y`", n)
-        return array if array.ndim == 1 else column_or_1d(array, warn=True)
+        return array if array.ndim == 1 or is_several else column_or_1d(array, warn=True)
 
     def _require_continuable(self, fitted: dict[str, Any], n_trees: int) -> None:
         if n_trees < self._trees.n_trees:
@@ -232,13 +249,17 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         return Trees(self._nodes, self._roots, self._sets, self._shares)
 
     @property
+    def _facts(self) -> TreeFacts:
+        return TreeFacts(self._importance_sums[None], self._leaf_sizes, self._leaf_spreads)
+
+    @property
     def _bags(self) -> Bags:
         return Bags(
             self._key, self._n_rows, self._n_draws, self._units, storage.bag_weights(vars(self))
         )
 
-    def _prepared(self, X: Any, where: Where) -> tuple[DeviceTrees, Runner, Array]:
-        """Check X against the fit, and bring it and the trees to the device."""
+    def _matrix(self, X: Any) -> Array:
+        """Check X against the fit, and return it as numbers."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         columns = Columns(X)
@@ -255,33 +276,30 @@ class Forest(BaseEstimator):  # type: ignore[misc]
                 skip_check_array=True,
             )
         columns.require_order(self._column_names)
-        matrix = columns.matrix(self._categories)
-        cost = DESCENT_COST * columns.shape[0] * (len(self._roots) - 1)
-        runner = self._runner(
-            matrix, cost, self._nodes.nbytes + 16 * columns.shape[0] * columns.shape[1], where
-        )
+        return columns.matrix(self._categories)
+
+    def _prepared(self, X: Any, where: Where) -> tuple[DeviceTrees, Runner, Array]:
+        """Bring X and the trees to the device."""
+        matrix = self._matrix(X)
+        cost = DESCENT_COST * matrix.shape[0] * (len(self._roots) - 1)
+        runner = self._runner(matrix, cost, self._nodes.nbytes + 16 * matrix.size, where)
         with runner.backend.activate():
-            matrix = move(matrix, runner.backend)
-            require_no_infinity(matrix, runner)
+            matrix = checked_on_device(matrix, runner)
             trees = _on_device.get(self)
             if trees is None or trees.backend is not runner.backend or trees.votes != self._votes:
                 trees = _on_device[self] = DeviceTrees(self._trees, runner.backend, self._votes)
         return trees, runner, matrix
+
+    def _is_fitted_on(self, matrix: Array, runner: Runner) -> bool:
+        return matrix.shape[0] == self._n_rows and self._checksum.startswith(
+            checksum(matrix, runner)
+        )
 
     @finishes_on_cpu
     def _means(self, X: Any) -> Array:
         trees, runner, matrix = self._prepared(X, Where())
         with runner.backend.activate():
             return move(trees.predict(runner, matrix), home_of([X]))
-
-    @takes_tensors
-    @finishes_on_cpu
-    def apply(self, X: Any) -> Array:
-        """Return the (n, trees) number of the leaf that each row reaches in each tree."""
-        trees, runner, matrix = self._prepared(X, Where())
-        with runner.backend.activate():
-            leaves = trees.leaves(runner, matrix, label="rows").mT
-            return move(runner.backend.xp.astype(leaves, runner.backend.xp.int64), home_of([X]))
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -292,7 +310,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     @property
     def n_outputs_(self) -> int:
         check_is_fitted(self)
-        return 1
+        return 1 if is_classifier(self) else self._shares.shape[1] or 1
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -307,8 +325,7 @@ class Forest(BaseEstimator):  # type: ignore[misc]
     def save(self, path: Any) -> None:
         """Write the forest to a file for `gpuresample.load`. An earlier file is replaced whole."""
         check_is_fitted(self)
-        kind = "classifier" if is_classifier(self) else "regressor"
-        storage.write(path, kind, plain_option(self.get_params()), self.__dict__)
+        storage.write(path, self._kind, plain_option(self.get_params()), self.__dict__)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

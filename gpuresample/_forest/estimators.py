@@ -1,4 +1,4 @@
-"""`RandomForestClassifier`, `RandomForestRegressor` and `load`."""
+"""`RandomForestClassifier` and `RandomForestRegressor`."""
 
 import warnings
 from functools import partial, wraps
@@ -13,14 +13,13 @@ from gpuresample._inputs.arrays import as_float64, checked_weights, finite_range
 from gpuresample._inputs.labels import encode_classes
 from gpuresample._inputs.options import one_of
 
-from . import storage
-from .base import Forest
+from .export.methods import ExportableForest
 from .inputs.targets import Targets
 from .parameters import class_weights
 from .training import Training
 
 
-class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
+class RandomForestClassifier(ClassifierMixin, ExportableForest):  # type: ignore[misc]
     """Breiman's random forest for classes, with scikit-learn's interface.
 
     Parameters
@@ -49,7 +48,9 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
 
     Attributes
     ----------
-    classes_, n_features_in_, feature_names_in_, feature_importances_, estimators_samples_
+    classes_, n_features_in_, feature_names_in_, feature_importances_
+        As in scikit-learn.
+    estimators_, estimators_samples_
         As in scikit-learn.
     oob_score_, oob_decision_function_
         With ``oob_score``. Rows that were never out of bag are NaN, and are left out.
@@ -64,6 +65,7 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
 
     # Pickles then name the public class, wherever its code may move.
     __module__ = "gpuresample"
+    _kind = "classifier"
 
     def __init__(
         self,
@@ -147,12 +149,13 @@ class RandomForestClassifier(ClassifierMixin, Forest):  # type: ignore[misc]
         return float(np.average(truth[codes] == predicted, weights=weights))
 
 
-class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
+class RandomForestRegressor(RegressorMixin, ExportableForest):  # type: ignore[misc]
     """Breiman's random forest for numbers, with scikit-learn's interface.
 
     The parameters are those of `RandomForestClassifier`, without ``class_weight`` and ``voting``.
     The criterion is ``"squared_error"``. ``max_features`` is a third of the features by default,
     where scikit-learn tries all. With ``oob_score`` it has ``oob_prediction_``, and their R^2.
+    Several targets share the trees, whose splits lower the sum of their squared errors.
 
     Examples
     --------
@@ -163,6 +166,7 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
     """
 
     __module__ = "gpuresample"
+    _kind, _takes_several_targets = "regressor", True
 
     def __init__(
         self,
@@ -191,6 +195,11 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
     ) -> None:
         self._store(locals())
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._takes_several_targets
+        return tags
+
     def _read_targets(
         self, y: np.ndarray, weights: np.ndarray | None
     ) -> tuple[Targets, dict[str, Any]]:
@@ -199,19 +208,23 @@ class RandomForestRegressor(RegressorMixin, Forest):  # type: ignore[misc]
         return Targets.of_numbers(numbers, weights), {}
 
     def _out_of_bag(self, means: np.ndarray, training: Training) -> dict[str, Any]:
-        pair = training.targets.values[training.targets.codes], means[:, 0]
+        pair = training.targets.values[training.targets.codes], _as_targets(means)
         score = _oob_score(self.oob_score, _r2, pair, means, training)
-        return {"oob_prediction_": means[:, 0], "oob_score_": score}
+        return {"oob_prediction_": pair[1], "oob_score_": score}
 
     @takes_tensors
     def predict(self, X: Any) -> Array:
         """Return the mean of the trees' predictions."""
-        return self._means(X)[:, 0]
+        return _as_targets(self._means(X))
 
     @wraps(RegressorMixin.score)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         truth = real_array(on_host(y), "`y`")
         return _r2(truth, on_host(self.predict(X)), sample_weight=on_host(sample_weight))
+
+
+def _as_targets(means: Array) -> Array:
+    return means[:, 0] if means.shape[1] == 1 else means
 
 
 def _r2(truth: np.ndarray, predicted: np.ndarray, *, sample_weight: Any) -> float:
@@ -244,17 +257,3 @@ def _oob_score(
         return np.nan
     score = choice if callable(choice) else partial(default, sample_weight=weights)
     return float(score(pair[0][rows], pair[1][rows]))
-
-
-def load(path: Any) -> RandomForestClassifier | RandomForestRegressor:
-    """Read a forest that ``save`` wrote. Loading runs no code from the file.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged or inconsistent, or comes from a newer gpuresample.
-    """
-    kind, params, fitted = storage.read(path)
-    forest = (RandomForestClassifier if kind == "classifier" else RandomForestRegressor)()
-    forest.set_params(**params).__dict__.update(fitted)
-    return forest

@@ -22,14 +22,16 @@ def from_saved(saved: np.ndarray, roots: np.ndarray) -> np.ndarray:
     return nodes
 
 
-def find_fault(trees: Trees, n_features: int, categorical: list[int], n_classes: int) -> str | None:
+def find_fault(
+    trees: Trees, n_features: int, categorical: list[int], n_classes: int, n_targets: int
+) -> str | None:
     """Say why kernels, which check no bounds, could not safely walk saved trees; else None."""
     nodes, roots, sets, shares = trees
     expected: list[tuple[object, ...]] = [
         (np.float64, (2,)),
         (np.int64, ()),
         (np.int64, (SET_WORDS,)),
-        (np.float64, (n_classes,)),
+        (np.float64, (n_classes + n_targets,)),
     ]
     if any(
         a.ndim == 0 or (a.dtype, a.shape[1:]) != kind
@@ -44,10 +46,11 @@ def find_fault(trees: Trees, n_features: int, categorical: list[int], n_classes:
     ):
         return "the trees' offsets are wrong"
     if not (
-        np.isfinite(shares).all() and (shares >= 0).all() and np.allclose(shares.sum(axis=1), 1)
+        np.isfinite(shares).all()
+        and (n_targets or ((shares >= 0).all() and np.allclose(shares.sum(axis=1), 1)))
     ):
         return "class shares do not sum to one"
-    if len(shares) and n_classes < 2:
+    if (len(shares) or n_targets) and shares.shape[1] < 2:
         return "a leaf has shares of one class"
     is_category = np.isin(np.arange(n_features), categorical)
     for tree in np.split(nodes, roots[1:-1]):
@@ -70,8 +73,10 @@ def find_fault(trees: Trees, n_features: int, categorical: list[int], n_classes:
             values[~is_leaf][uses_set], len(sets)
         ):
             return "a categorical split is wrong"
-        if n_classes and not _are_indices(values[is_leaf], n_classes + len(shares)):
-            return "a leaf has no class"
+        if shares.shape[1] and not _are_indices(
+            values[is_leaf] - n_targets, n_classes + len(shares)
+        ):
+            return "a leaf has no class or targets"
     return None
 
 

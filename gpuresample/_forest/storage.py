@@ -26,9 +26,13 @@ _TREES = ["_nodes", "_roots", "_sets", "_shares"]
 _ARRAYS = [*_TREES, "_importance_sums", "_units", "_weights", "classes_", "feature_names_in_"]
 _ARRAYS += ["oob_decision_function_", "oob_prediction_"]
 BAG_WEIGHTS = [f"_bag_{name}" for name in BagWeights._fields]
-_ARRAYS += BAG_WEIGHTS
+_LEAVES = ["_leaf_sizes", "_leaf_spreads"]
+_ARRAYS += [*BAG_WEIGHTS, *_LEAVES, "_training_leaves", "_training_targets"]
+_KINDS = "classifier", "regressor", "quantile regressor"
 #: What a forest may lack. Version 1 has only the first two.
-ABSENT: dict[str, Any] = dict.fromkeys(["_units", "_weights", "_column_names", *BAG_WEIGHTS]) | {
+ABSENT: dict[str, Any] = dict.fromkeys(
+    ["_units", "_weights", "_column_names", *BAG_WEIGHTS, *_LEAVES]
+) | {
     "_ordinal": [],
     "_ignores_groups": False,
 }
@@ -154,8 +158,10 @@ def _contents(
         fitted["oob_score_"] = header["oob_score"]
     params = dict(header["params"])
     params |= {k: dict(params[k]) for k in _BY_CLASS if isinstance(params.get(k), list)}
-    if header["kind"] not in ("classifier", "regressor") or ("classes_" in fitted) != (
-        header["kind"] == "classifier"
+    kind = header["kind"]
+    if kind not in _KINDS or ("classes_" in fitted, "_training_leaves" in fitted) != (
+        kind == _KINDS[0],
+        kind == _KINDS[2],
     ):
         raise ValueError("it is of no known kind")
     return header["kind"], params, restored(fitted)
@@ -169,9 +175,18 @@ def restored(fitted: dict[str, Any]) -> dict[str, Any]:
         fitted[k] for k in ("_n_rows", "n_features_in_", "_units", "_categories")
     )
     n_classes = len(fitted.get("classes_", ()))
-    shapes = {"_importance_sums": (p,), "feature_names_in_": (p,), "_units": (n,), "_weights": (n,)}
+    n_targets = 0 if n_classes else np.shape(fitted["_shares"])[-1]
+    shapes: dict[str, tuple[int, ...]] = {
+        "_importance_sums": (p,),
+        "feature_names_in_": (p,),
+        "_units": (n,),
+        "_weights": (n,),
+    }
     shapes |= {
-        "oob_prediction_": (n,),
+        "oob_prediction_": (n, n_targets) if n_targets else (n,),
+        "_training_leaves": (np.size(fitted["_roots"]) - 1, n),
+        "_training_targets": (n,),
+        "_leaf_sizes": ((len(fitted["_nodes"]) + np.size(fitted["_roots"]) - 1) // 2, 2),
         "oob_decision_function_": (n, n_classes),
         "classes_": (max(n_classes, 1),),
     }
@@ -197,6 +212,21 @@ def restored(fitted: dict[str, Any]) -> dict[str, Any]:
     numbers = [number for j in sets for number in categories[j].values()]
     if not (set(categories) <= set(range(p)) and set(numbers) <= set(range(MAX_CATEGORIES))):
         raise ValueError("its categories are wrong")
-    if fault := find_fault(Trees(*(fitted[name] for name in _TREES)), p, sets, n_classes):
+    if fault := find_fault(
+        Trees(*(fitted[name] for name in _TREES)), p, sets, n_classes, n_targets
+    ):
         raise ValueError(fault)
+    if (sizes := fitted["_leaf_sizes"]) is not None and not (
+        (sizes > 0).all()
+        and np.shape(fitted["_leaf_spreads"])
+        == (np.count_nonzero(sizes[:, 1] > 1) * (not n_classes),)
+    ):
+        raise ValueError("its leaves' sizes are wrong")
+    if (leaves := fitted.get("_training_leaves")) is not None and not (
+        leaves.dtype == np.int32
+        and leaves.min() >= 0
+        and (leaves.max(axis=1) < np.diff(fitted["_roots"])).all()
+        and np.isfinite(fitted["_training_targets"]).all()
+    ):
+        raise ValueError("its training rows are wrong")
     return fitted | {"_nodes": from_saved(fitted["_nodes"], fitted["_roots"])}

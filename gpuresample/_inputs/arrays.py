@@ -146,11 +146,11 @@ def checked_weights(weights: Any, n: int, name: str = "`sample_weight`") -> np.n
     return array
 
 
-def quantile_levels(q: Any) -> np.ndarray:
+def quantile_levels(q: Any, name: str = "`q`") -> np.ndarray:
     """Return a copy of one level, or of a list of them, on the host."""
-    levels = np.array(move(real_array(q, "`q`"), host), np.float64)
+    levels = np.array(move(real_array(q, name), host), np.float64)
     if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(f"`q` must be a number from 0 to 1, or a sequence of those, not {q!r}.")
+        raise ValueError(f"{name} must be a number from 0 to 1, or a sequence of those, not {q!r}.")
     return levels
 
 

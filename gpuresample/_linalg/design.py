@@ -15,6 +15,11 @@ from .features import Features
 _TYPICAL_WIDE_ROWS = 9
 
 
+def lengths_of(squares: np.ndarray) -> np.ndarray:
+    """Return what to divide columns by to give them a length of 1. Zeros stay as they are."""
+    return np.sqrt(np.where(squares > 0, squares, 1.0))
+
+
 class Design:
     """With an intercept, columns are shifted by typical values of ``rows``; no fit depends on it.
 
@@ -74,6 +79,20 @@ class Design:
             return block
         return block * self.backend.xp.sqrt(self.backend.take_rows(self.weights, rows))
 
+    def centred_columns(self, rows: Rows) -> tuple[np.ndarray, Array]:
+        """Return the (1, columns) means of features and targets, and their weighted deviations.
+
+        Those are (columns, rows), on the device. Without an intercept the means are zero.
+        """
+        backend, xp = self.backend, self.backend.xp
+        block = self.block(rows)[:, self.lead :]
+        weights = backend.zeros((1, len(rows))) + 1.0
+        if self.weights is not None:
+            weights = backend.take_rows(self.weights, rows).mT
+        means = weights * (self.lead / xp.sum(weights)) @ block
+        block -= means
+        return backend.to_host(means), self._weighted(block, rows).mT
+
     def linear_map(self, matrix: Array, features: Array) -> Array:
         """Return (k, inputs) times the transpose of [1, shifted features], without building it."""
         product = matrix[:, self.lead :] @ features[:, : matrix.shape[1] - self.lead].mT
@@ -98,6 +117,11 @@ class Design:
 
         # Adding up the products of fewer rows than columns would cost as much as forming them.
         step = max(self.step, self.width)
+        used = [place for place, rows in enumerate(row_sets) if len(rows)]
+        if len(used) < len(row_sets):
+            grams = np.zeros((len(row_sets), self.width, self.width))
+            grams[used] = self.grams([row_sets[i] for i in used]) if used else 0
+            return grams
         sums = reduce_blocks(self.runner, row_sets, step, products, add_lists)
         middle, cross, corners = (
             self.backend.to_host(xp.stack(p)) for p in zip(*sums, strict=True)
@@ -135,6 +159,15 @@ class LinearModels:
     ranks: np.ndarray
     #: (outputs,) added to all predictions; minus infinity marks a class that training lacked.
     offsets: np.ndarray
+
+    @classmethod
+    def through_means(cls, design: Design, slopes: np.ndarray, means: np.ndarray) -> "LinearModels":
+        """Give (models, targets, features) slopes the intercepts that fit the design's means."""
+        width = design.features.width
+        intercepts = means[:, width:].T - slopes @ means[:, :width].T
+        coefficients = np.concatenate([intercepts[..., : design.lead], slopes], axis=-1)
+        ranks = np.full(len(slopes), width)
+        return cls(design, coefficients, ranks, design.shift[design.n_inputs :])
 
     def predict(self, rows: Rows) -> Array:
         """Return (models, rows, outputs)."""

@@ -109,6 +109,15 @@ class Products:
         count = self.weight[:, None] if self._design.lead else self._n_rows
         return np.sqrt(self._squares[:, : self._design.features.width] / count).max(axis=0)
 
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return (sets, 1, columns) means, and the scatter about them, of features and targets.
+
+        A constant column's scatter is exactly zero.
+        """
+        varies = np.diagonal(self._scatter, axis1=1, axis2=2) > self._noise
+        varies &= self._varies
+        return self._means, self._scatter * (varies[:, :, None] & varies[:, None, :])
+
     @classmethod
     def of_rows(cls, design: Design, rows: Rows, standardise: bool = False) -> "Products":
         return cls(

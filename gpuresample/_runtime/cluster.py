@@ -1,7 +1,7 @@
 """Spread work items over a dask.distributed cluster."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -68,7 +68,9 @@ class ClusterWorkers:
     def close(self) -> None:
         self._client.unregister_worker_plugin(self._name)
 
-    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    def map(
+        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
+    ) -> Generator[Any, None, None]:
         """Yield ``function(built, *arguments)`` for each call, in order."""
         from .cluster_plugin import call_job
 

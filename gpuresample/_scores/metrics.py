@@ -101,3 +101,25 @@ def roc_auc(xp: Any, truth: Array, scores: Array, weights: Array | None) -> Arra
     flat = xp.reshape(scores[..., -1], (-1, n))
     areas = [Ranking(backend, is_positive, flat[i, :])(weights) for i in range(flat.shape[0])]
     return xp.reshape(xp.concat(areas), scores.shape[:-2])
+
+
+Metric = Callable[[Any, Array, Array, Array | None], Array]
+
+# Name: the metric, its sign, and whether it is for classes.
+_BY_NAME: dict[str, tuple[Metric, int, bool]] = {
+    "neg_mean_squared_error": (mse, -1, False),
+    "neg_root_mean_squared_error": (rmse, -1, False),
+    "neg_mean_absolute_error": (mae, -1, False),
+    "r2": (r2, 1, False),
+    "accuracy": (accuracy, 1, True),
+    "neg_log_loss": (log_loss, -1, True),
+    "roc_auc": (roc_auc, 1, True),
+}
+
+
+def by_name(name: Any, n_classes: int) -> tuple[Metric, int] | None:
+    """Return the metric and the sign that equal one of scikit-learn's scorers, if we have it."""
+    if name not in _BY_NAME or (name == "roc_auc" and n_classes != 2):
+        return None
+    metric, sign, is_for_classes = _BY_NAME[name]
+    return (metric, sign) if is_for_classes == (n_classes > 0) else None

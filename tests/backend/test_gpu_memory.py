@@ -56,7 +56,9 @@ JOBS = CALLS | {
         gr.tune_max_features(forest(X, y), X, y, candidates=[1]).error
     ),
     "proximity": lambda X, y: gr.proximity(forest(X, y), X, top_k=3).sum(axis=1),
-    "outlier_scores": lambda X, y: gr.outlier_scores(forest(X, y), X),
+    "outlier_scores": lambda X, y: gr.outlier_scores(
+        gr.RandomForestClassifier(3, random_state=0).fit(X, y > 0), X
+    ),
     "predict_quantiles": lambda X, y: gr.predict_quantiles(forest(X, y), X, y, X[:99], 0.5),
     "imputer": lambda X, y: gr.ProximityImputer(forest(X, y), max_iter=1).fit_transform(
         np.where(X > 3, np.nan, X)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.linear_model import Lasso
 from sklearn.neighbors import KNeighborsRegressor
 
 import gpuresample as gr
@@ -94,10 +95,11 @@ def run_every_feature():
     for top_k in (None, 2):
         gr.proximity(forest, X, top_k=top_k)
     for n_trees in (2, 40):
-        gr.outlier_scores(gr.RandomForestRegressor(n_trees).fit(X, y), X)
+        gr.outlier_scores(gr.RandomForestClassifier(n_trees).fit(X, np.arange(40) % 2), X)
     gr.ProximityImputer(forest, max_iter=1).fit(X).transform([[np.nan]])
     gr.RandomForestRegressor(1).fit(X > 0, y > 0)
     gr.loocv(X, y)
+    gr.cross_val_score(Lasso(0.1), X, y)
     gr.cross_val_score(KNeighborsRegressor(1), np.resize(x, (100, 20)), x[:100], cv=2)
     gr.bootstrap(np.arange(33_000), "median", n_resamples=2, method="percentile")
     pairs = gr.schemes.Clustered(np.arange(300) % 200)

@@ -84,7 +84,7 @@ class Subclass(Ridge):
         (Subclass(), (X, Y), {}, "Subclass"),
         (Ridge(positive=True), (X, Y), {}, "positive=True"),
         (Ridge(np.array([1.0, 9.0])), make_data(0, n_targets=2), {}, "alpha="),
-        (LogisticRegression(class_weight={0: 9}), (X2, Y2), {}, "class_weight"),
+        (LogisticRegression(class_weight={0: 0}), (X2, Y2), {}, "no positive weight"),
         (LogisticRegression(solver="liblinear"), (X2, Y2), {}, "liblinear"),
         (
             LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0),
@@ -298,7 +298,7 @@ def test_every_form_gives_the_same_scores(device, form):
         (Ridge(), {"cv": [([], [1])]}, "no training rows"),
         (Ridge(), {"cv": iter([])}, "no splits"),
         (Ridge(), {"scoring": "best"}, "scoring"),
-        (Ridge(), {"scoring": ["r2"]}, "GridSearchCV"),
+        (Ridge(), {"scoring": ["r2"]}, "cross_validate"),
         (Ridge, {}, "instance"),
         (LogisticRegression(), {"y": np.ones(N)}, "only one class"),
         (LogisticRegression(), {"y": Y}, "continuous"),

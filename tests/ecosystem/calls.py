@@ -1,7 +1,7 @@
 """Every public function that takes data, as a call of (X, y) that returns an array."""
 
 import numpy as np
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Lasso, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
@@ -40,6 +40,13 @@ CALLS = {
     "cross_val_score": lambda X, y: gr.cross_val_score(KNeighborsRegressor(2), X, y, cv=3),
     "cross_val_predict": lambda X, y: gr.cross_val_predict(Ridge(), X, y, cv=3),
     "refit": lambda X, y: gr.cross_val_predict(DecisionTreeRegressor(random_state=0), X, y, cv=3),
+    "cross_validate": lambda X, y: gr.cross_validate(Lasso(0.1), X, y, cv=3)["test_score"],
+    "bootstrap_score": lambda X, y: (
+        gr.bootstrap_score(Ridge(), X, y, n_resamples=3, rng=0).resample_scores
+    ),
+    "quantile forest": lambda X, y: (
+        gr.QuantileForestRegressor(15, random_state=0).fit(X, y).predict(X, 0.3)
+    ),
     "search": lambda X, y: search(X, y).predict(X),
     "predict": lambda X, y: forest(X, y).predict(X),
     "apply": lambda X, y: forest(X, y).apply(X),
@@ -48,7 +55,7 @@ CALLS = {
     "oob_importance": lambda X, y: gr.oob_importance(forest(X, y), X, y).importances_mean,
     "tune_max_features": lambda X, y: gr.tune_max_features(forest(X, y), X, y).error,
     "proximity": lambda X, y: gr.proximity(forest(X, y), X, oob=True),
-    "outlier_scores": lambda X, y: gr.outlier_scores(forest(X, y), X),
+    "outlier_scores": lambda X, y: gr.outlier_scores(forest(X, y), X, y),
     "predict_quantiles": lambda X, y: gr.predict_quantiles(forest(X, y), X, y, X, [0.1, 0.9]),
     "imputer": lambda X, y: gr.ProximityImputer(
         gr.RandomForestRegressor(3), max_iter=1

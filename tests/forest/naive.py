@@ -19,13 +19,13 @@ class Fitted:
         self.X, self.y, self.weights, self.groups = X, y, weights, groups
         self.forest = forest.fit(X, y, weights, groups)
         self.n_trees, self.n_classes = forest.n_estimators, len(getattr(forest, "classes_", ()))
-        self.counts, self.leaves = counts_of(forest), forest.apply(X).T
+        self.counts, self.leaves = counts_of(forest), stored_leaves(forest, X)
         # A row is out of bag if its group is, and equal weights draw the same groups whole.
         self.is_oob = counts_of(clone(forest).fit(X, y, 1.0 * (weights > 0), groups)) == 0
         assert not self.counts[self.is_oob].any()
 
     def _leaf_weights(self, X):
-        leaves = self.leaves if X is None else self.forest.apply(X).T
+        leaves = self.leaves if X is None else stored_leaves(self.forest, X)
         is_shared = leaves[:, :, None] == self.leaves[:, None]
         return is_shared * self.counts[:, None]
 

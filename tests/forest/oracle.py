@@ -5,6 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from gpuresample._forest import layout
+from gpuresample._forest.base import Where
+from gpuresample._forest.toolkit.on_device import on_device
 
 
 def impurity(y, weights, criterion):
@@ -42,6 +44,12 @@ def goes_left(forest, node, X):
     return np.where(np.isnan(column), not link >> layout.MISSING_RIGHT_SHIFT & 1, left)
 
 
+def stored_leaves(forest, X):
+    """Return the (trees, rows) places of the leaves among the forest's own nodes."""
+    with on_device(forest, X, Where()) as loaded:
+        return loaded.backend.to_host(loaded.leaves())
+
+
 def check_tree(forest, tree, X, y, weights, categorical=()):
     """Assert that each split is a best one and each leaf is due; return the falls in impurity.
 
@@ -49,7 +57,7 @@ def check_tree(forest, tree, X, y, weights, categorical=()):
     """
     nodes = forest._nodes[forest._roots[tree] : forest._roots[tree + 1]]
     weights = weights * np.bincount(forest.estimators_samples_[tree], minlength=len(y))
-    leaves, falls = forest.apply(X)[:, tree], np.zeros(X.shape[1])
+    leaves, falls = stored_leaves(forest, X)[tree], np.zeros(X.shape[1])
     pending = [(0, np.flatnonzero(weights), 0)]
     while pending:
         number, rows, depth = pending.pop()

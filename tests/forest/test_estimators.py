@@ -19,6 +19,7 @@ import gpuresample as gr
 from ..emulator import is_emulated
 from ..optional import pd, pl
 from .naive import counts_of
+from .oracle import stored_leaves
 
 Classifier, Regressor = gr.RandomForestClassifier, gr.RandomForestRegressor
 RNG = np.random.default_rng(0)
@@ -29,7 +30,7 @@ LABELS = (Y // 40 % 3).astype(int)
 
 def tree_predictions(forest, X):
     """Return (trees, rows, outputs) from `apply` and the leaves."""
-    values = forest._nodes.view(float)[forest.apply(X).T + forest._roots[:-1, None], 0]
+    values = forest._nodes.view(float)[stored_leaves(forest, X) + forest._roots[:-1, None], 0]
     if not hasattr(forest, "classes_"):
         return values[..., None]
     return np.r_[np.eye(len(forest.classes_)), forest._shares][values.astype(int)]
@@ -220,11 +221,11 @@ def test_nulls_are_missing_values():
     [
         ({}, {"X": np.where(X > 90, np.inf, X)}, "infinity"),
         ({}, {"X": pd.DataFrame({"when": pd.date_range("2020", periods=60)})}, "'when'.*dates"),
-        ({}, {"X": sparse.csr_array(X)}, "sparse"),
+        ({}, {"X": sparse.coo_array(Y)}, "matrix of real"),
         ({}, {"X": Y}, "Reshape"),
         ({}, {"y": np.where(Y > 90, np.nan, LABELS)}, "`y` contains NaN"),
         ({}, {"y": LABELS[1:]}, "`X` has 60 rows"),
-        ({}, {"y": X}, "one target"),
+        ({}, {"y": X[..., None]}, "one target"),
         ({}, {"sample_weight": np.zeros(60)}, "all zero"),
         ({}, {"sample_weight": -Y}, "negative"),
         ({}, {"groups": [1, 2]}, "`groups`"),
@@ -320,11 +321,14 @@ def test_cross_validation_keeps_the_data_on_the_device(emulated, monkeypatch):
 
 def excused(forest):
     # scikit-learn's own forests are too: a weight is not a repeated row once rows are drawn.
-    return {"check_sample_weight_equivalence_on_dense_data": "bags are drawn over rows"}
+    names = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    return dict.fromkeys(names, "bags are drawn over rows")
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@parametrize_with_checks([Classifier(10), Regressor(10)], expected_failed_checks=excused)
+@parametrize_with_checks(
+    [Classifier(10), Regressor(10), gr.QuantileForestRegressor(10)], expected_failed_checks=excused
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

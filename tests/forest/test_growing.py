@@ -314,7 +314,7 @@ def test_offsets_past_two_to_the_31():
     binned.features = binned.features._replace(
         ranks=ranks, slots=slots, row_stride=1, feature_stride=n, n_levels=np.full(p, 7)
     )
-    binned.n_levels = binned.features.n_levels
+    binned.n_levels, binned.shape = binned.features.n_levels, (p, n)
     binned._X = np.broadcast_to(x[:, None], (n, p))
     growing = Grower(
         binned,
@@ -324,7 +324,10 @@ def test_offsets_past_two_to_the_31():
     )
     growing.grow(Runner(host), range(1), (forest := Collector(1, p)).add)
     assert ranks.size > 2**31
-    assert (forest.trees().nodes.view(float)[0, layout.VALUE], forest.importance_sums.argmax()) == (
+    assert (
+        forest.trees().nodes.view(float)[0, layout.VALUE],
+        forest.facts().importances.argmax(),
+    ) == (
         2.5,
         p - 1,
     )

@@ -1,5 +1,6 @@
 """Proximities, outliers and quantiles against plain NumPy."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -41,7 +42,7 @@ def test_proximity(device, kind, oob):
 
 def test_a_dense_matrix_that_cannot_fit_is_refused(monkeypatch):
     X = np.arange(30_000.0)[:, None]
-    forest = gr.RandomForestRegressor(3).fit(X, X[:, 0])
+    forest = gr.RandomForestClassifier(3).fit(X, X[:, 0] // 3 % 2)
     monkeypatch.setattr(type(host), "free_memory", lambda *_: 10**9)
     with pytest.raises(MemoryError, match=r"7\.20 GB.*`top_k`"):
         gr.proximity(forest, X)
@@ -54,18 +55,42 @@ def test_a_dense_matrix_that_cannot_fit_is_refused(monkeypatch):
         assert peak < 1000 * len(X)
 
 
-@CASES
+@pytest.mark.parametrize("kind", [(2, False), (4, True)], ids=str)
 @pytest.mark.parametrize("pair_cost", [0, 1e9], ids=["by trees", "by rows"])
 def test_outlier_scores(device, monkeypatch, kind, pair_cost):
     monkeypatch.setattr(outliers, "_PAIR_COST", pair_cost or 1e-9)
     case = fitted(*kind)
-    classes = case.y if case.n_classes else np.zeros(len(case.y))
+    classes = case.y
     raw = len(classes) / (naive_proximity(case, False) ** 2 * (classes == classes[:, None])).sum(1)
     scores = gr.outlier_scores(case.forest, case.X, case.y, device=device)
     for label in set(classes):
         deviations = raw[classes == label] - np.median(raw[classes == label])
         expected = deviations / (1.4826 * np.median(abs(deviations)))
         assert_allclose(scores[classes == label], expected, atol=1e-9)
+
+
+def test_a_regressor_finds_gross_outliers_in_the_target_and_in_the_features(device):
+    X, y = make_friedman1(300, 5, noise=1, random_state=0)
+    y[:5] += 30
+    X[5], y[5] = 9, 2
+    forest = gr.RandomForestRegressor(50, random_state=0).fit(X, y)
+    scores = gr.outlier_scores(forest, X, y, device=device)
+    assert set(np.argsort(scores)[-6:]) == set(range(6))
+    with pytest.raises(ValueError, match="IsolationForest"):
+        gr.outlier_scores(forest, X)
+
+
+def test_proximity_of_new_rows(device):
+    case = fitted(2, False)
+    new = case.X[:7] + 0.3
+    expected = (case.forest.apply(new)[:, None] == case.forest.apply(case.X)).mean(axis=2)
+    assert_array_equal(gr.proximity(case.forest, new, case.X, device=device), expected)
+    assert_array_equal(gr.proximity(case.forest, case.X, new, device=device), expected.T)
+    ranks = np.argsort(-expected, axis=1, kind="stable").argsort(axis=1)
+    nearest = gr.proximity(case.forest, new, case.X, top_k=3, device=device)
+    assert_array_equal(nearest.toarray(), expected * (ranks < 3))
+    with pytest.raises(ValueError, match="Omit `Y`"):
+        gr.proximity(case.forest, new, case.X, oob=True)
 
 
 def test_iris_outliers_equal_r():
@@ -94,6 +119,26 @@ def test_plain_quantiles(device, is_weighted):
     assert_array_equal(found, case.y[order][np.transpose(places)])
     calibrated = gr.predict_quantiles(*data, 0.9, device=device)
     assert_array_equal(calibrated, gr.predict_quantiles(*data, [0.1, 0.9], device="cpu")[:, 1])
+
+
+def test_a_quantile_forest_needs_no_training_data_even_when_saved(device, tmp_path):
+    X, y = make_friedman1(80, 5, random_state=0)
+    weights, levels = np.arange(80) % 3, [0.9, 0.1]
+    plain, forest = (
+        kind(15, random_state=0, device=device).fit(X, y, weights)
+        for kind in (gr.RandomForestRegressor, gr.QuantileForestRegressor)
+    )
+    forest.save(tmp_path / "forest")
+    for one in (forest, gr.load(tmp_path / "forest"), pickle.loads(pickle.dumps(forest))):
+        for calibrate in (True, False):
+            expected = gr.predict_quantiles(plain, X, y, X[:9] + 0.1, levels, calibrate=calibrate)
+            assert_array_equal(one.predict(X[:9] + 0.1, levels, calibrate=calibrate), expected)
+        assert_array_equal(one.predict(X), plain.predict(X))
+    assert forest.fit(X, y + 100).predict(X[:1], quantiles=0.5) > 100
+    forest._training_leaves[0, 0] = 10_000
+    forest.save(tmp_path / "forest")
+    with pytest.raises(ValueError, match="training rows are wrong"):
+        gr.load(tmp_path / "forest")
 
 
 def noisy_line():

@@ -5,6 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, metrics
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.metrics import make_scorer, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gpuresample as gr
 from gpuresample._forest.base import Where
@@ -194,3 +198,53 @@ def test_a_curve_settles_only_with_enough_trees():
         gr.oob_curve(forest, X, y, scoring=lambda model, X, y: model.score(X, y))
     with pytest.raises(ValueError, match="needs a classifier"):
         gr.oob_curve(forest, X, y, scoring="roc_auc")
+
+
+@pytest.mark.parametrize(("n_classes", "scoring"), [(0, "neg_mean_squared_error"), (2, "accuracy")])
+def test_importance_by_the_default_score_is_the_default(device, n_classes, scoring):
+    case = fitted(n_classes, True)
+    data, options = (case.forest, case.X, case.y), {"feature_groups": [[0, 1], [1], [4]]}
+    expected = gr.oob_importance(*data, **options).importances
+    found = gr.oob_importance(*data, scoring=scoring, device=device, **options).importances
+    assert_allclose(found, expected, atol=1e-12)
+
+
+def test_importance_by_auc_sees_a_rare_class_that_accuracy_misses():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3))
+    y = rng.random(3000) < 0.2 * (X[:, 0] > 1)
+    forest = gr.RandomForestClassifier(20, min_samples_leaf=50, random_state=0).fit(X, y)
+    scorer = make_scorer(roc_auc_score, response_method="predict_proba")
+    by_name, by_scorer = (gr.oob_importance(forest, X, y, scoring=s) for s in ("ROC_AUC", scorer))
+    assert_allclose(by_name.importances, by_scorer.importances, atol=1e-12)
+    assert by_name.importances_mean[0] > 0.2 > 5 * np.abs(by_name.importances_mean[1:]).max()
+    assert gr.oob_importance(forest, X, y).importances_mean[0] < 0.01
+
+
+class FunctionOfTraining(StandardScaler):
+    """As with a target encoder, `fit_transform` is not `fit` and then `transform`."""
+
+    def fit_transform(self, X, y=None):
+        return self.fit(X).transform(X) + 1e-3
+
+
+def test_the_toolkit_opens_searches_and_pipelines_that_treat_training_rows_apart():
+    rng = np.random.default_rng(0)
+    X = rng.integers(9, size=(200, 2))
+    y = X[:, 0] % 2 + rng.normal(0, 0.1, 200)
+    encoder = make_column_transformer((FunctionOfTraining(), [0, 1]))
+    model = make_pipeline(encoder, gr.RandomForestRegressor(30, oob_score=True, random_state=0))
+    search = gr.GridSearchCV(model, {}, cv=2).fit(X, y)
+    error = gr.oob_curve(search, X, y).error[-1]
+    assert 1 - error / y.var() == pytest.approx(search.best_estimator_[-1].oob_score_)
+    assert gr.oob_importance(search, X, y).names == [
+        "functionoftraining__x0",
+        "functionoftraining__x1",
+    ]
+    assert gr.strength_and_correlation(search, X, y).strength > 0.7
+    assert gr.tune_max_features(model, X, y).best_max_features == 2
+    assert gr.predict_quantiles(search, X, y, [[1, 1]], 0.5) == pytest.approx(1, abs=0.2)
+    with pytest.raises(ValueError, match="not what the forest was fitted on"):
+        gr.oob_curve(search, X[::-1], y)
+    with pytest.raises(ValueError, match="best_estimator_"):
+        gr.proximity(gr.GridSearchCV(model, {}), X)

@@ -1,19 +1,15 @@
 """The plain route: fit a clone on each fold."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import closing
 from functools import partial
-from itertools import islice, product
-from math import prod
+from itertools import chain, product
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn import config_context, get_config
-from sklearn.base import clone
 from sklearn.utils import indexable
-from sklearn.utils.parallel import Parallel, delayed
 
 from gpuresample._backend import (
     choose_backend,
@@ -24,45 +20,19 @@ from gpuresample._backend import (
     on_host,
     worker_device,
 )
-from gpuresample._runtime import ClusterWorkers, Progress, Runner, has_cluster
+from gpuresample._runtime import Progress, has_cluster
 from gpuresample._scores.replay import Replay
 
-from ..folds import Folds, rows_of
-from ..groups import group_params
+from ..folds import rows_of
+from ..groups import group_params, is_own_forest
+from ..pipelines import final_step
 from ..routes.base import MISSING_CLASS
 from ..scoring.calls import quiet_score
 from ..scoring.score_sheet import ScoreSheet
 from ..scoring.scorers import Scorer
 from ..task import Task, like_input, takes_device_arrays
 from .fold_fit import FoldFitter, Outcome
-
-_MAX_THREADED_CELLS = 1 << 24
-_FITS_PER_REPORT = 16
-
-
-@dataclass
-class _AllFits:
-    """All the fits of a call, by the numbers of an estimator and of a fold."""
-
-    fitter: FoldFitter
-    work: list[tuple[Any, dict[str, Scorer]]]
-    method: str | None
-    folds: Folds
-    config: dict[str, Any]
-
-    def arguments(self, number: int, fold: int) -> tuple[Any, ...]:
-        (estimator, scorers), folds = self.work[number], self.folds
-        return (
-            clone(estimator),
-            scorers,
-            self.method,
-            folds.train(fold),
-            np.asarray(folds.test(fold)),
-        )
-
-    def outcome(self, number: int, fold: int) -> Outcome:
-        with config_context(**self.config):
-            return self.fitter(*self.arguments(number, fold))
+from .workers import AllFits, Work, run_jobs
 
 
 def data_for(task: Task, estimators: list[Any], *, is_shown: bool = False) -> Any:
@@ -81,26 +51,10 @@ def data_for(task: Task, estimators: list[Any], *, is_shown: bool = False) -> An
     return task.X if is_nested and backend is not host else move(task.X, backend)
 
 
-def _suits_threads(task: Task, work: list[tuple[Any, dict[str, Scorer]]]) -> bool:
-    """The user's own scorers run one at a time, and each thread copies its training rows."""
-    are_named = all(scorer.name for _, scorers in work for scorer in scorers.values())
-    return are_named and prod(np.shape(task.X)) <= _MAX_THREADED_CELLS
-
-
-def _on_threads(share: _AllFits, pairs: list[tuple[int, int]], runner: Runner) -> Iterator[Outcome]:
-    for first in range(0, len(pairs), _FITS_PER_REPORT):
-        with warnings.catch_warnings():  # scikit-learn's checks edit the filters, on every thread
-            some = runner.map(lambda one: share.outcome(*one), pairs[first:][:_FITS_PER_REPORT])
-        yield from some
-
-
 def _outcomes(
-    task: Task,
-    work: list[tuple[Any, dict[str, Scorer]]],
-    on_threads: bool,
-    method: str | None = None,
-) -> Iterator[Outcome]:
-    """Yield each estimator's outcome on each fold. Only ``n_jobs`` starts local processes."""
+    task: Task, work: Work, on_threads: bool, method: str | None = None
+) -> Iterator[tuple[int, list[Outcome]]]:
+    """Yield each estimator's place in the work, and its outcome on each fold."""
     options, folds, estimators = task.options, task.folds, [estimator for estimator, _ in work]
     is_remote = has_cluster()
     is_shown = any(not scorer.method for _, scorers in work for scorer in scorers.values())
@@ -119,35 +73,46 @@ def _outcomes(
         {name: {k: beside_x(v) for k, v in own.items()} for name, own in task.score_params.items()},
         options.error_score,
         options.train_scores,
+        options.returns_estimators,
         worker_device(options.device, task.home) if is_remote else options.device,
         partial(group_params, groups=task.groups, keeps_model=options.keeps_model),
     )
-    share = _AllFits(fitter, work, method, folds, get_config())
-    pairs = product(range(len(work)), range(len(folds)))
-    with ExitStack() as stack:
-        if is_remote:
-            workers = stack.enter_context(closing(ClusterWorkers(lambda: share)))
-            outcomes: Any = workers.map(_AllFits.outcome, pairs)
-            stack.callback(outcomes.close)
-        elif on_threads and _suits_threads(task, work):
-            outcomes = _on_threads(share, list(pairs), Runner(host, options.n_jobs))
-        else:
-            parallel = Parallel(
-                options.n_jobs,
-                return_as="generator",
-                verbose=options.verbose,
-                pre_dispatch=options.pre_dispatch,
-            )
-            outcomes = parallel(
-                delayed(FoldFitter.__call__)(fitter, *share.arguments(*p)) for p in pairs
-            )
-        progress = Progress(len(work) * len(folds), "cross-validation", options.progress)
-        stack.callback(progress.close)
-        for outcome in outcomes:
-            progress.advance(1)
-            for message in outcome.warnings:
-                task.warn(message, UserWarning)
-            yield outcome
+    families = _families(estimators, is_spread=is_remote or options.n_jobs not in (None, 1))
+    jobs = list(product(families, range(len(folds))))
+    with (
+        closing(run_jobs(AllFits(fitter, work, method, folds), jobs, options, on_threads)) as done,
+        closing(Progress(len(work) * len(folds), "cross-validation", options.progress)) as progress,
+    ):
+        by_fold = []
+        for outcomes, (family, _) in zip(done, jobs, strict=True):
+            progress.advance(len(family))
+            for message, category in chain.from_iterable(one.warnings for one in outcomes):
+                task.warn(message, category)
+            by_fold.append(outcomes)
+            if len(by_fold) == len(folds):
+                yield from zip(family, map(list, zip(*by_fold, strict=True)), strict=True)
+                by_fold = []
+
+
+def _families(estimators: list[Any], *, is_spread: bool) -> list[list[int]]:
+    """List the estimators that are fitted in a row on each fold, so that they share their work.
+
+    Our forests share their binning. Those that differ only in size follow each other, and grow on.
+    """
+    others, forests = [], defaultdict(list)
+    for place, estimator in enumerate(estimators):
+        size = getattr(final_step(estimator), "n_estimators", None)
+        if not (is_own_forest(final_step(estimator)) and isinstance(size, Integral)):
+            others.append([place])
+            continue
+        settings = [
+            (name, value)
+            for name, value in estimator.get_params().items()
+            if not (name.endswith(("n_estimators", "steps")) or hasattr(value, "get_params"))
+        ]
+        forests[repr(settings)].append((size, place))
+    alike = [[place for _, place in sorted(members)] for members in forests.values()]
+    return others + (alike if is_spread or not alike else [list(chain.from_iterable(alike))])
 
 
 def _joined(
@@ -201,7 +166,7 @@ def _all_classes(task: Task, outcomes: list[Outcome]) -> Any:
 
 def refit_predictions(task: Task, estimator: Any, method: str, *, on_threads: bool) -> Any:
     """Return the responses on all folds' test rows, fold after fold."""
-    outcomes = list(_outcomes(task, [(estimator, {})], on_threads, method))
+    ((_, outcomes),) = _outcomes(task, [(estimator, {})], on_threads, method)
     return _joined(outcomes, method, task.warn, _all_classes(task, outcomes))
 
 
@@ -213,9 +178,10 @@ def refit_scores(
     pool: bool,
     on_threads: bool,
 ) -> None:
-    stream = _outcomes(task, list(work.values()), on_threads)
-    for number, (estimator, scorers) in work.items():
-        outcomes = list(islice(stream, len(task.folds)))
+    numbers = list(work)
+    for place, outcomes in _outcomes(task, list(work.values()), on_threads):
+        estimator, scorers = work[number := numbers[place]]
+        sheet.estimators = [outcome.estimator for outcome in outcomes]
         for fold, outcome in enumerate(outcomes):
             if outcome.failure is not None:
                 sheet.failures[number, fold] = outcome.failure
@@ -223,9 +189,7 @@ def refit_scores(
                 for name, score in scores.items():
                     arrays[name][number, fold] = score
         seconds = np.array([(outcome.fit_seconds, outcome.score_seconds) for outcome in outcomes])
-        sheet.fit_time[number], sheet.score_time[number] = np.c_[
-            seconds.mean(axis=0), seconds.std(axis=0)
-        ]
+        sheet.fit_time[number], sheet.score_time[number] = seconds.T
         for name, scorer in scorers.items():
             if (
                 pool
@@ -233,7 +197,6 @@ def refit_scores(
                 and all(scorer.method in outcome.responses for outcome in outcomes)
             ):
                 sheet.pooled[name][number] = _pooled(task, estimator, name, scorer, outcomes)
-    next(stream, None)  # lets the workers and the progress bar finish
 
 
 def _pooled(task: Task, estimator: Any, name: str, scorer: Scorer, outcomes: list[Outcome]) -> Any:

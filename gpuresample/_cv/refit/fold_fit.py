@@ -26,8 +26,9 @@ class Outcome:
     score_seconds: float = 0.0
     failure: str | None = None
     #: They travel with the outcome, since a worker's own would not reach the user.
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
     classes: Any = None
+    estimator: Any = None
     responses: dict[str, Any] = field(default_factory=dict)
     test: dict[str, Any] = field(default_factory=dict)
     train: dict[str, Any] = field(default_factory=dict)
@@ -44,6 +45,7 @@ class FoldFitter:
     score_params: dict[str, Any]
     error_score: Any
     train_scores: bool
+    returns_estimators: bool
     device: str | None
     #: Given an estimator, the parameters that carry the groups to it.
     group_params: Callable[[Any], dict[str, Any]]
@@ -58,6 +60,7 @@ class FoldFitter:
     ) -> Outcome:
         with nullcontext() if self.device is None else use_device(self.device):
             outcome, started = Outcome(), time.perf_counter()
+            outcome.estimator = estimator if self.returns_estimators else None
             X_train, y_train = self._data(estimator, train, train)
             try:
                 estimator.fit(
@@ -118,7 +121,13 @@ class FoldFitter:
                 )
             params = rows_of(self.score_params[name], rows, self.n)
             score = guarded_score(
-                scorer, model, X, y, params, self.error_score, outcome.warnings.append
+                scorer,
+                model,
+                X,
+                y,
+                params,
+                self.error_score,
+                lambda message: outcome.warnings.append((message, UserWarning)),
             )
             scores |= score if isinstance(score, dict) else {name: score}
         return scores

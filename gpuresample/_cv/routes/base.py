@@ -24,7 +24,7 @@ MISSING_CLASS = (
 
 
 class NoRouteError(Exception):
-    """Why an estimator must be refitted fold by fold."""
+    """Why an estimator must be refitted fold by fold. A route may find that out as it runs."""
 
     #: Whether its own `fit` frees the GIL, so that the refits gain from threads.
     suits_threads = False
@@ -77,7 +77,7 @@ class Candidate:
 
     route: type["Route"]
     steps: tuple[Step, ...]
-    #: The penalty (alpha, or 1 / C), or the number of neighbours.
+    #: The penalty (alpha, or 1 / C), or the number of neighbours or of components.
     strength: float
     intercept: bool = False
     #: Whatever else the route needs to know.
@@ -119,6 +119,9 @@ class Route(ABC):
     name: ClassVar[str]
     #: The estimators that it takes, each with the parameters that may differ from their defaults.
     estimators: ClassVar[dict[type, set[str]]]
+    #: A transformer that must come just before the model, with the parameters that may differ.
+    #: `candidate` then gets the two as a pair.
+    reducer: ClassVar[tuple[type, set[str]] | None] = None
     #: The scorer's name for an estimator with a `score` of its own, and not a mixin's.
     own_scores: ClassVar[dict[Any, str]] = {}
     #: Its estimators' parameters whose rise makes a model more (1) or less (-1) flexible, beyond

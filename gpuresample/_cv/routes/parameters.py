@@ -44,11 +44,8 @@ def require_defaults(estimator: Any, apart_from: set[str]) -> None:
             raise unsupported(estimator, name)
 
 
-def feature_steps(pipeline: Any) -> tuple[Step, ...]:
-    require_defaults(pipeline, apart_from={"steps", "memory"})
-    steps = tuple(
-        _step(step) for _, step in pipeline.steps[:-1] if step not in (None, "passthrough")
-    )
+def feature_steps(transformers: list[Any]) -> tuple[Step, ...]:
+    steps = tuple(map(_step, transformers))
     if sum(isinstance(step, Powers) for step in steps) > 1:
         raise NoRouteError("no exact route for two PolynomialFeatures")
     return steps

@@ -36,7 +36,7 @@ def results_table(
     """Return scikit-learn's ``cv_results_``, with standard errors and pooled scores."""
     table: dict[str, Any] = {}
     for name, times in (("fit_time", sheet.fit_time), ("score_time", sheet.score_time)):
-        table[f"mean_{name}"], table[f"std_{name}"] = times.T
+        table[f"mean_{name}"], table[f"std_{name}"] = times.mean(axis=1), times.std(axis=1)
     for name in sorted({name for params in candidates for name in params}):
         table[f"param_{name}"] = _parameter_column(name, candidates)
     table["params"] = candidates
@@ -87,7 +87,7 @@ def flexibilities(estimators: list[Any], candidates: list[dict[str, Any]]) -> li
 
 def _flexibility(estimator: Any, params: dict[str, Any]) -> tuple[float, ...]:
     own = [route for route in ROUTES if type(final_step(estimator)) in route.estimators]
-    signs = _FLEXIBILITY | (own[0].flexibility if own else {})
+    signs = _FLEXIBILITY | {name: x for route in own for name, x in route.flexibility.items()}
     values: dict[str, Any] = dict.fromkeys(signs, 1)  # no polynomial is degree 1
     for step in steps_of(estimator):
         values |= {name: getattr(step, name) for name in signs if hasattr(step, name)}

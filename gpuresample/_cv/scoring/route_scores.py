@@ -77,8 +77,8 @@ class RouteScores:
             if scorer.name in _UNDEFINED and np.isnan(scores).any():
                 self._task.warn(_UNDEFINED[scorer.name], UndefinedMetricWarning)
         # Candidates and folds share their work, so each gets an equal part of its time.
-        sheet.fit_time[numbers, 0] = (fitted - started) / scores.size
-        sheet.score_time[numbers, 0] = (time.perf_counter() - fitted) / scores.size
+        sheet.fit_time[numbers] = (fitted - started) / scores.size
+        sheet.score_time[numbers] = (time.perf_counter() - fitted) / scores.size
 
     def _truth(
         self, name: str, rows: Rows, n_folds: int | None = None

@@ -1,6 +1,7 @@
 """The scores of all candidates on all folds."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
@@ -16,8 +17,9 @@ class ScoreSheet:
         self.test: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan))
         self.train: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan))
         self.pooled: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_candidates, np.nan))
-        #: The mean and the deviation over folds.
-        self.fit_time, self.score_time = np.zeros((2, n_candidates, 2))
+        self.fit_time, self.score_time = np.zeros((2, *shape))
+        #: Each fold's fitted estimator, if the user asked for them.
+        self.estimators: list[Any] = []
         #: Why each failed (candidate, fold) did.
         self.failures: dict[tuple[int, int], str] = {}
         self._n_fits = shape[0] * shape[1]

@@ -8,25 +8,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
-from gpuresample._backend import Array
 from gpuresample._scores import metrics
 from gpuresample._sklearn import response_method
 
 from ..pipelines import steps_of
 from ..routes import ROUTES
 
-Metric = Callable[[Any, Array, Array, Array | None], Array]
-
-# Name: the metric, its sign, and whether it is for classes.
-_ON_DEVICE: dict[str, tuple[Metric, int, bool]] = {
-    "neg_mean_squared_error": (metrics.mse, -1, False),
-    "neg_root_mean_squared_error": (metrics.rmse, -1, False),
-    "neg_mean_absolute_error": (metrics.mae, -1, False),
-    "r2": (metrics.r2, 1, False),
-    "accuracy": (metrics.accuracy, 1, True),
-    "neg_log_loss": (metrics.log_loss, -1, True),
-    "roc_auc": (metrics.roc_auc, 1, True),
-}
 _MIXIN_SCORES = {RegressorMixin: "r2", ClassifierMixin: "accuracy"}
 
 
@@ -56,11 +43,12 @@ class Scorer:
             call, scoring if isinstance(scoring, str) else None, response_method(call, estimator)
         )
 
-    def on_device(self, n_classes: int) -> tuple[Metric, int] | None:
-        if self.name not in _ON_DEVICE or (self.name == "roc_auc" and n_classes != 2):
-            return None
-        metric, sign, is_for_classes = _ON_DEVICE[self.name]
-        return (metric, sign) if is_for_classes == (n_classes > 0) else None
+    def on_device(self, n_classes: int) -> tuple[metrics.Metric, int] | None:
+        return metrics.by_name(self.name, n_classes)
+
+
+def is_several(scoring: Any) -> bool:
+    return not (scoring is None or isinstance(scoring, str) or callable(scoring))
 
 
 def named_scorings(scoring: Any) -> dict[str, Any]:

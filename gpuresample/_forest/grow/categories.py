@@ -27,12 +27,13 @@ _CHANCE_GAIN = 0.8
 
 
 def sort_categories(
-    team: Team, base: int, count: int, key: int, totals: Totals, classes: Array
+    team: Team, base: int, count: int, key: int, totals: Totals, classes: Array, settings: Settings
 ) -> int:
     """Order the listed slots by their mean target in this node, which makes the best set a prefix.
 
     With more than two classes they are ordered by one class's share, drawn by its weight. Return
-    that class's weight.
+    that class's weight. With several targets they are ordered by one of those, drawn uniformly.
+    Return the part of `Totals.squares` that the targets' means explain.
     """
     scratch = team.scratch
     cell = 0
@@ -40,16 +41,26 @@ def sort_categories(
     draw = ((key & WEIGHT_MASK) >> 1) * (totals.amount & WEIGHT_MASK) >> 31
     while totals.cells > 2 and draw >= 0:
         cell += 1
-        of_class = 0
+        total = 0
         for place in range(team.lane, count, team.width):
-            of_class += i64(classes[totals.cells * scratch[ORDER + place] + cell])
-        of_class = team_sum(team, of_class)
-        draw -= of_class
+            total += i64(classes[totals.cells * scratch[ORDER + place] + cell])
+        total = team_sum(team, total)
+        if settings.n_targets > 0:
+            centre = total // (totals.amount & WEIGHT_MASK) >> SQUARES_SHIFT
+            of_class += centre * centre // settings.n_targets * (totals.amount & WEIGHT_MASK)
+            draw = -i64(cell == settings.n_targets)
+        else:
+            of_class = total
+            draw -= total
+    if settings.n_targets > 0:
+        cell = 1 + ((key & WEIGHT_MASK) * settings.n_targets >> 32)
     for place in range(team.lane, count, team.width):
         slot = scratch[u64(ORDER + place)]
         total = read_tally(team, base + 2 * slot + 1)
         if totals.cells > 2:
-            total = i64(classes[totals.cells * slot + cell]) << SCALE_BITS
+            total = i64(classes[totals.cells * slot + cell]) << SCALE_BITS * i64(
+                settings.n_targets == 0
+            )
         mean = u64(total) // u64(read_tally(team, base + 2 * slot) & WEIGHT_MASK)
         scratch[u64(LEFT_SUMS + place)] = i64(mean) * SLOTS + slot
     barrier()
@@ -71,9 +82,11 @@ def credit_for(gain: int, count: int, of_class: int, totals: Totals, settings: S
     if count <= FREE_CATEGORIES:
         return FULL_CREDIT
     weight = totals.amount & WEIGHT_MASK
-    if totals.cells == 2:
+    if totals.cells == 2 or settings.n_targets > 0:
         mean = totals.sum // weight >> SQUARES_SHIFT
-        deviations = max(totals.squares - mean * mean * weight, 0)
+        deviations = max(
+            totals.squares - (mean * mean * weight if totals.cells == 2 else of_class), 0
+        )
         impurity = f64(deviations) / f64(weight) * f64(4 << 2 * SQUARES_SHIFT)
     elif settings.is_entropy:
         impurity = 0.5 / GAIN_UNIT

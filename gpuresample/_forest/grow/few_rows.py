@@ -32,6 +32,7 @@ from .node import (
     target_span,
     weight_of,
 )
+from .sparse import is_sparse, rank_in_row
 from .splitting import gini_gain, heavier_side, leaves_enough, mean_of, note_split, variance_gain
 
 FEW = 16
@@ -53,7 +54,9 @@ _LEFTS = _TERMS + 2 * _CUTS + 4
 
 def classes_of_few(node: Node, extent: Extent, growth: Growth, settings: Settings) -> int:
     """Return a bit for each class of a node that suits this search, from its lowest; else 0."""
-    if node.stop - node.start > FEW or extent.weight > _MAX_WEIGHT or settings.is_entropy:
+    if node.stop - node.start > FEW or extent.weight > _MAX_WEIGHT:
+        return 0
+    if settings.is_entropy or settings.n_targets:
         return 0
     if settings.n_classes <= 2:
         return 3
@@ -136,9 +139,13 @@ def _list_cuts(
         feature = features[u64((first_scan + scan) >> binned.has_missing)]
         missing_last = ~(first_scan + scan) & binned.has_missing
         mask = MAX_RANK if binned.n_levels[u64(feature)] > 0 else 0
-        ranks = binned.ranks[u64(feature)]
+        ranks = binned.ranks[u64(0 if is_sparse(binned) else feature)]
         for row in range(team.lane & ((1 << bits) - 1), n, 1 << bits):
-            key = (i64(ranks[u64(scratch[u64(_ROWS + row)])]) - missing_last) & mask
+            if is_sparse(binned):
+                rank = rank_in_row(scratch[u64(_ROWS + row)], feature, binned)
+            else:
+                rank = i64(ranks[u64(scratch[u64(_ROWS + row)])])
+            key = (rank - missing_last) & mask
             packed = scratch[u64(_PACKED + row)]
             cut = row * n_scans + scan
             scratch[u64(_KEYS + cut)] = key

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuresample._backend import Array, ceil_div
+from gpuresample._backend.kernel import WARP
 from gpuresample._runtime import Runner, checkpoint
 
 from ..bags.bags import Bags
@@ -15,7 +16,7 @@ from ..layout import CHILD, SET_WORDS
 from ..trees import Trees
 from .binning import Binned
 from .few_rows import FEW
-from .finishing import finish
+from .finishing import Finisher
 from .layout import (
     HIGH_CODE,
     MAX_ENTRY_COUNT,
@@ -39,6 +40,8 @@ _ROW_BYTES = 200
 _CELL_COST = 4
 # With more classes, going through a histogram costs more than filling it.
 _CHEAP_CLASSES = 16
+# A tree of sparse data is about so many times as deep as one of dense data.
+_DEEP = 8
 # A smaller node is not worth sharing among threads.
 _MIN_SHARED_ROWS = 2048
 _X_LOG_X = np.arange(4096) * np.log(np.maximum(np.arange(4096), 1))
@@ -68,16 +71,24 @@ class Grower:
             rows, self._sets = identical
             binned, self._codes = binned.only(rows), backend.xp.take(self._codes, rows)
         self._binned, self._n_bagged = binned, bags.n_rows
-        self._n_features, self._n_rows = binned.features.ranks.shape
+        self._n_features, self._n_rows = binned.shape
         self._fixed_weights = FixedWeights(targets, backend) if targets.is_weighted else None
-        self._scaled_values = backend.from_host(np.ldexp(targets.values, -targets.exponent))
-        self._values = backend.from_host(targets.values)
+        scaled = (
+            np.ldexp(targets.values, -targets.exponent)
+            if not targets.n_targets
+            else np.zeros(len(targets.values))
+        )
+        self._scaled_values, self._vectors = map(backend.from_host, (scaled, targets.vectors))
+        self._finisher = Finisher(
+            binned, targets, self._fixed_weights.unit if self._fixed_weights else 1.0
+        )
         with np.errstate(over="ignore", under="ignore"):
             min_decrease = np.ldexp(
                 limits.min_decrease, 0 if targets.n_classes else -2 * targets.exponent
             )
         self._settings = Settings(
             n_classes=targets.n_classes,
+            n_targets=targets.n_targets,
             is_entropy=limits.is_entropy,
             # A row that is drawn by weight may be drawn more often than its entry can count.
             is_weighted=targets.is_weighted or bags.weights is not None or self._sets is not None,
@@ -91,13 +102,20 @@ class Grower:
             x_log_x=backend.from_host(_X_LOG_X),
         )
         # A subtree cannot be interrupted, so the more features and classes, the smaller it must be.
-        self._row_cost = (limits.max_features + 2) * max(1, targets.n_classes / _CHEAP_CLASSES)
+        self._row_cost = (limits.max_features + 2) * max(
+            1, targets.n_targets, targets.n_classes / _CHEAP_CLASSES
+        )
+        if binned.is_sparse:  # a node reads few cells, but its tree is deep
+            self._row_cost = _DEEP * (self._row_cost * binned.density + 2)
         self._subtree_rows = max(
             FEW, min(backend.tuning.subtree_rows, backend.batch_size(cost=self._row_cost))
         )
-        has_classes = limits.is_entropy or targets.n_classes > 2
+        has_classes = limits.is_entropy or targets.n_classes > 2 or targets.n_targets
         # At least one, since CuPy's kernels cannot take a row of an empty array.
-        self._class_cells = (SLOTS + 1) * (1 + targets.n_classes) if has_classes else 1
+        self._class_cells = (
+            (SLOTS + 1) * (1 + targets.n_classes + targets.n_targets) if has_classes else 1
+        )
+        self._n_notes = 1 + binned.is_sparse * (self._n_features + 2 * self._n_rows + 2 * WARP)
 
     def grow(self, runner: Runner, trees: range, add: Callable[[int, Trees, Any], None]) -> None:
         """Hand each batch's first number, trees and importances to ``add``, in any order."""
@@ -107,7 +125,7 @@ class Grower:
         def grow_batch(start: int, stop: int) -> None:
             growth, roots = self._plant(trees[start], trees.start + stop)
             self._grow_batch(growth, roots, runner if shares_nodes else None)
-            add(trees[start], *finish(growth, self._binned, self._values, self._settings))
+            add(trees[start], *self._finisher(growth, self._settings))
 
         cost, n_bytes = (
             _CELL_COST * self._n_rows * self._row_cost,
@@ -127,17 +145,15 @@ class Grower:
             self._bags.counts(first, stop, narrow=self._fixed_weights is None),
             backend.tuning.level_rows,
         )
-        weights = backend.zeros((1, 1), "int64")
+        weights, merged = backend.zeros((1, 1), "int64"), backend.zeros((0, 0), "int64")
         if self._sets is not None:
             amounts, n_tiles = backend.zeros((n_trees, n), "uint64"), ceil_div(self._n_bagged, tile)
             backend.launch(
                 merge_counts, n_trees * n_tiles, tile, counts, self._sets, amounts, lanes=tile
             )
             amounts = backend.view(amounts, "int64")
-            weights, counts = (
-                amounts & WEIGHT_MASK,
-                xp.minimum(amounts >> ROWS_SHIFT, MAX_ENTRY_COUNT),
-            )
+            weights, merged = amounts & WEIGHT_MASK, amounts >> ROWS_SHIFT
+            counts = xp.minimum(merged, MAX_ENTRY_COUNT)
         elif self._settings.is_weighted:
             weights = (
                 xp.astype(counts, xp.int64)
@@ -151,6 +167,8 @@ class Grower:
             entries=backend.empty((2, capacity), "int64"),
             weights=weights,
             targets=self._scaled_values,
+            vectors=self._vectors,
+            merged=merged,
             amounts=backend.empty(2 * capacity, "int64"),
             records=backend.empty((capacity, TREE + 1), "int64"),
             is_recorded=backend.zeros(capacity, "bool"),
@@ -180,7 +198,7 @@ class Grower:
             small.append(waiting[(sizes > 0) & ~is_large])
             large = waiting[is_large]
             waiting = self._backend.zeros((2 * large.shape[0], ROUND + 1), "int64")
-            if self._backend.tuning.teams > 1:
+            if self._backend.tuning.teams > 1 and not self._binned.is_sparse:
                 self._split_level(growth, large, waiting)
             else:
                 self._grow_subtrees(growth, large, waiting, runner)
@@ -193,6 +211,7 @@ class Grower:
             class_cells=backend.zeros((count, max(self._settings.n_classes, 1)), "uint64"),
             histograms=backend.zeros((n_histograms, cells), "uint64"),
             left_weights=backend.empty((n_histograms, self._class_cells), "int64"),
+            notes=backend.zeros((count, self._n_notes), "int64"),
         )
 
     def _grow_subtrees(
@@ -200,7 +219,7 @@ class Grower:
     ) -> None:
         backend, capacity = self._backend, self._backend.tuning.histogram_cells
         fitting = backend.batch_size(
-            n_bytes=24 * self._n_features + 16 * self._class_cells, large=True
+            n_bytes=24 * self._n_features + 12 * self._n_notes + 16 * self._class_cells, large=True
         )
 
         def grow_some(start: int, stop: int) -> None:
@@ -214,7 +233,7 @@ class Grower:
                 subtree_kernel(capacity),
                 teams,
                 subtrees,
-                self._binned.features,
+                self._binned.for_teams(teams),
                 growth,
                 self._settings,
                 work,

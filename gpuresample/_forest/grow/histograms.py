@@ -1,7 +1,7 @@
 """Kernel helpers that total a node's rows by slot, and list the used slots in order.
 
 A histogram is two of the team's counters for each slot: the rows' amount, and their sum of targets.
-With more than two classes the second is unused, and the classes' weights lie in an array apart.
+With more than two classes, or several targets, the second is unused, and their sums lie apart.
 """
 
 from gpuresample._backend import Array
@@ -32,6 +32,7 @@ from .layout import (
     Growth,
     Node,
 )
+from .node import one_of_targets
 from .slots import Window, slot_at
 
 #: Features whose histograms one pass over the rows can fill.
@@ -81,6 +82,29 @@ def fill_together(
             tally_pair(team, base_d + 2 * slot_d, amount, weighted)
 
 
+def add_to_cells(first: int, place: int, sign: int, cells: Array, growth: Growth) -> None:
+    """Add a row to the cell of its class, or to that of each target. Those follow ``first``."""
+    weight = sign * (growth.amounts[u64(2 * place)] & WEIGHT_MASK)
+    second = growth.amounts[u64(2 * place + 1)]
+    if growth.vectors.shape[0] == 0:
+        atomic_add(cells, u64(first + second), u64(weight))
+    for target in range(growth.vectors.shape[1]):
+        weighted = weight * one_of_targets(second, target, growth)
+        atomic_add(cells, u64(first + 1 + target), u64(weighted))
+
+
+def add_to_slot(
+    team: Team, slot: int, place: int, sign: int, cells: int, classes: Array, growth: Growth
+) -> None:
+    """Add a row to the histogram at the first counter or, with the sign -1, take it away."""
+    amount = sign * growth.amounts[u64(2 * place)]
+    if cells == 2:
+        tally_pair(team, 2 * slot, amount, sign * growth.amounts[u64(2 * place + 1)])
+    else:
+        tally(team, 2 * slot, amount)
+        add_to_cells(cells * slot, place, sign, classes, growth)
+
+
 def fill_one(
     team: Team,
     start: int,
@@ -96,13 +120,7 @@ def fill_one(
     """Fill one feature's histogram at the first counter."""
     for place in range(start + team.lane, stop, team.width):
         slot = slot_at(entries[u64(place)], feature, window, binned)
-        amount = growth.amounts[u64(2 * place)]
-        second = growth.amounts[u64(2 * place + 1)]
-        if cells == 2:
-            tally_pair(team, 2 * slot, amount, second)
-        else:
-            tally(team, 2 * slot, amount)
-            atomic_add(classes, u64(cells * slot + second), u64(amount & WEIGHT_MASK))
+        add_to_slot(team, slot, place, 1, cells, classes, growth)
 
 
 def list_used(

@@ -74,6 +74,8 @@ ROUND = len(Node._fields)
 class Settings(NamedTuple):
     #: 0 for regression.
     n_classes: int
+    #: 0 unless there are several.
+    n_targets: int
     is_entropy: int
     #: Whether rows have `Growth.weights`, or only the counts in their entries.
     is_weighted: int
@@ -100,6 +102,12 @@ class BinnedFeatures(NamedTuple):
     n_levels: Array
     has_missing: int
     has_categories: int
+    #: Empty unless X is sparse. Then ``slots`` is empty, ``ranks`` has a spare row for each team,
+    #: and these list the cells that are not zero: by feature as ``row << ROW_BITS | rank``, then
+    #: by row as ``feature << ROW_BITS | rank``. ``starts`` has where each feature and row begins.
+    cells: Array
+    starts: Array
+    zero_ranks: Array
 
 
 class Growth(NamedTuple):
@@ -113,7 +121,12 @@ class Growth(NamedTuple):
     weights: Array
     #: The distinct targets, scaled so that none overflows when squared.
     targets: Array
-    #: Two cells for each row: what it adds to a histogram.
+    #: With several targets: their distinct rows, all scaled alike to lie from 0 to 1. Else empty.
+    vectors: Array
+    #: If identical rows are merged: (trees, all rows) counts of those in each entry. Else empty.
+    merged: Array
+    #: Two cells for each row: what it adds to a histogram. A leaf leaves its weight and its number
+    #: of rows in its first two.
     amounts: Array
     #: The leaves and splits so far, whether each row of those is in use, and the splits' sets.
     records: Array
@@ -131,3 +144,5 @@ class Workspace(NamedTuple):
     #: Histograms that a team's counters do not hold, and the classes' running totals.
     histograms: Array
     left_weights: Array
+    #: What `sparse.py` notes of a node.
+    notes: Array

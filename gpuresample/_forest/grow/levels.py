@@ -29,8 +29,10 @@ from gpuresample._backend.kernel import (
 )
 
 from ..layout import ROW_MASK
+from .histograms import add_to_cells
 from .layout import (
     CONSTANT,
+    FEATURE,
     GAIN,
     MAX_RANK,
     ROUND,
@@ -134,7 +136,7 @@ def plan_level(item: int, team: Team, level: Level, settings: Settings, work: Wo
     node = load_node(level.nodes[item], 0)
     extent = _extent(level.sums[item])
     features = work.features[item]
-    cells = 2
+    cells = max(2, 1 + settings.n_targets)
     if settings.n_classes > 2 or settings.is_entropy:
         cells = number_classes(team, extent, settings, work.class_cells[item])
     for feature in range(team.lane, features.shape[0], team.width):
@@ -236,10 +238,10 @@ def fill_level(
             tally(team, own_cells * slot, amount)
             if cells == 2:
                 tally(team, 2 * slot + 1, second)
-            elif second < own_cells:
+            elif second < own_cells and settings.n_targets == 0:
                 tally(team, own_cells * slot + second, amount & WEIGHT_MASK)
             else:
-                atomic_add(histogram, cells * slot + second, u64(amount & WEIGHT_MASK))
+                add_to_cells(cells * slot, place, 1, histogram, growth)
         barrier()
         for cell in range(team.lane, own_cells * window.n_slots, team.width):
             if read_tally(team, cell) != 0:
@@ -281,7 +283,16 @@ def search_level(
             cell = totals.cells * slot
             tally_pair(team, 2 * slot, i64(histogram[cell]), i64(histogram[cell + 1]))
         count, of_class = list_slots(
-            team, 0, window.n_slots, False, is_categorical, node.key, totals, histogram, left
+            team,
+            0,
+            window.n_slots,
+            False,
+            is_categorical,
+            node.key,
+            totals,
+            histogram,
+            left,
+            settings,
         )
         if count > 1:
             try_cuts(
@@ -327,8 +338,9 @@ def move_level(
         return
     node = load_node(level.nodes[number], 0)
     best = level.bests[number][0]
+    ranks = binned.ranks[best[FEATURE]]
     sums = level.sums[number]
-    n_left, n_right = count_sides(team, start, stop, node, best, binned, growth)
+    n_left, n_right = count_sides(team, start, stop, node, best, ranks, binned, growth)
     before = team_scan(team, n_left << 32 | n_right)
     reserved = 0
     if team.lane == team.width - 1:
@@ -336,7 +348,7 @@ def move_level(
     before += team_sum(team, reserved)
     left = node.start + (before >> 32)
     right = node.stop - 1 - (before & WEIGHT_MASK)
-    _, below, above = move_rows(team, start, stop, left, right, node, best, binned, growth)
+    _, below, above = move_rows(team, start, stop, left, right, node, best, ranks, binned, growth)
     if team.lane == 0:
         atomic_max(sums, _BELOW, u64(below))
         atomic_max(sums, _ABOVE, ~u64(above))

@@ -14,6 +14,7 @@ from .layout import (
     COUNT_SHIFT,
     LEAF_CODE,
     LEAF_PLACE,
+    MAX_ENTRY_COUNT,
     ROWS_SHIFT,
     SCALE_BITS,
     SQUARES_SHIFT,
@@ -43,7 +44,7 @@ class Extent(NamedTuple):
 class Totals(NamedTuple):
     """What a node's search compares each side with, in the node's own fixed point."""
 
-    #: 2 if a slot has its amount and its sum of targets. Else it has a cell for each class too.
+    #: 2 if a slot has its amount and its sum of targets. Else each class or target has a cell.
     cells: int
     amount: int
     sum: int
@@ -131,6 +132,10 @@ def scaled_target(entry: int, origin: float, scale: float, growth: Growth) -> in
     return i64((growth.targets[u64(code_of(entry))] - origin) * scale)
 
 
+def one_of_targets(code: int, target: int, growth: Growth) -> int:
+    return i64(growth.vectors[u64(code), u64(target)] * (1 << SCALE_BITS))
+
+
 def flag_classes(
     team: Team, start: int, stop: int, node: Node, growth: Growth, cells: Array
 ) -> None:
@@ -165,7 +170,10 @@ def write_amounts(
     growth: Growth,
     settings: Settings,
 ) -> Totals:
-    """Write what each row adds to a slot: its amount, and its weighted target or class's cell."""
+    """Write what each row adds to a slot: its amount, and its weighted target.
+
+    With more cells, the second is its class's cell, or the code of its several targets.
+    """
     entries = growth.entries[node.depth & 1]
     origin = growth.targets[u64(extent.low)]
     scale = (1 << SCALE_BITS) / target_span(extent.low, extent.high, growth)
@@ -189,16 +197,24 @@ def write_amounts(
             )
             if cells == 2:
                 second = weight * scaled_target(entry, origin, scale, growth)
+            elif settings.n_targets > 0:
+                second = code_of(entry)
             else:
                 second = i64(class_cells[u64(code_of(entry))])
             growth.amounts[u64(2 * place)] = (rows_in(entry, settings) << ROWS_SHIFT) + weight
             growth.amounts[u64(2 * place + 1)] = second
             total += (rows_in(entry, settings) << ROWS_SHIFT) + weight
             total_sum += second
-    if has_categories and cells == 2:
+    if has_categories and (cells == 2 or settings.n_targets > 0):
         for place in range(start + team.lane, stop, team.width):
             value = scaled_target(entries[u64(place)], origin, scale, growth) >> SQUARES_SHIFT
-            squares += (growth.amounts[u64(2 * place)] & WEIGHT_MASK) * value * value
+            square = value * value * i64(cells == 2)
+            for target in range(settings.n_targets):
+                value = (
+                    one_of_targets(code_of(entries[u64(place)]), target, growth) >> SQUARES_SHIFT
+                )
+                square += value * value // settings.n_targets
+            squares += (growth.amounts[u64(2 * place)] & WEIGHT_MASK) * square
         squares = team_sum(team, squares)
     least = least_weight(node, extent, growth, settings)
     return Totals(cells, team_sum(team, total), team_sum(team, total_sum), squares, least)
@@ -237,7 +253,17 @@ def unshuffle_features(team: Team, count: int, features: Array) -> None:
         features[u64(place)] = place
 
 
-def record_leaf(node: Node, low: int, high: int, growth: Growth) -> None:
+def record_leaf(node: Node, extent: Extent, growth: Growth) -> None:
+    n_rows = extent.n_rows
+    if n_rows >= MAX_ENTRY_COUNT and growth.merged.shape[0] > 0:  # an entry counts no further
+        n_rows = 0
+        for place in range(node.start, node.stop):
+            row = growth.entries[node.depth & 1, u64(place)] & ROW_MASK
+            n_rows += growth.merged[u64(node.tree), u64(row)]
+    growth.amounts[u64(2 * node.start)] = extent.weight
+    growth.amounts[u64(2 * node.start + 1)] = n_rows
     record = growth.records[u64(node.start)]
     record[LEAF_PLACE] = node.place
-    record[LEAF_CODE] = low if low == high else ~(2 * node.stop + (node.depth & 1))
+    record[LEAF_CODE] = (
+        extent.low if extent.low == extent.high else ~(2 * node.stop + (node.depth & 1))
+    )

@@ -54,6 +54,8 @@ def impurity_decrease(
         return -1.0
     of_tree = f64(i64(growth.trees[u64(node.tree), TREE_WEIGHT]))
     fall = f64(best[GAIN]) * f64(extent.weight) * FULL_CREDIT / (of_tree * f64(best[CREDIT]))
+    if settings.n_targets > 0:
+        return fall / (1 << 2 * SCALE_BITS + 2)
     if cells > 2:
         return fall * GAIN_UNIT * (_BITS_PER_NAT if settings.is_entropy else 1.0)
     span = target_span(extent.low, extent.high, growth)
@@ -72,16 +74,17 @@ def count_sides(
     stop: int,
     node: Node,
     best: Array,
+    ranks: Array,
     binned: BinnedFeatures,
     growth: Growth,
 ) -> tuple[int, int]:
-    """Return how many of this lane's rows go left, and how many right."""
+    """Return how many of this lane's rows go left, and how many right, by the feature's ranks."""
     is_categorical = binned.n_levels[best[FEATURE]] < 0
     n_left = 0
     n_rows = 0
     for place in range(start + team.lane, stop, team.width):
         row = growth.entries[node.depth & 1, u64(place)] & ROW_MASK
-        rank = i64(binned.ranks[best[FEATURE], u64(row)])
+        rank = i64(ranks[u64(row)])
         n_left += _goes_left(rank, is_categorical, best[CUT], best[MISSING_RIGHT], best)
         n_rows += 1
     return n_left, n_rows - n_left
@@ -109,6 +112,7 @@ def move_rows(
     right: int,
     node: Node,
     best: Array,
+    ranks: Array,
     binned: BinnedFeatures,
     growth: Growth,
 ) -> tuple[int, int, int]:
@@ -119,7 +123,6 @@ def move_rows(
     source = growth.entries[node.depth & 1]
     target = growth.entries[~node.depth & 1]
     feature = best[FEATURE]
-    ranks = binned.ranks[u64(feature)]
     cut = best[CUT]
     missing_right = best[MISSING_RIGHT]
     below = 0
@@ -177,7 +180,9 @@ def record_split(
         link |= IS_CATEGORICAL
         for word in range(SET_WORDS):
             growth.sets[middle, word] = best[LEFT_SET + word]
-    if settings.n_classes == 0:  # in units of the tree's own range, so that the sum fits
+    if (
+        settings.n_classes + settings.n_targets == 0
+    ):  # in units of the tree's own range, so that the sum fits
         low = ROW_MASK - i64(growth.trees[u64(node.tree), LOW_CODE])
         span = target_span(low, i64(growth.trees[u64(node.tree), HIGH_CODE]), growth)
         decrease /= max(span * span, 1e-300)

@@ -48,6 +48,8 @@ _MERGED_SHARE = 0.75
 
 def identical_rows(binned: Binned, targets: Targets) -> tuple[Array, Array] | None:
     """Return one row of each set with the same ranks and target, and each row's set; or None."""
+    if binned.is_sparse:  # it has too many features
+        return None
     backend, xp, ranks = binned.backend, binned.backend.xp, binned.features.ranks
     sizes = [len(targets.values), *(np.abs(binned.n_levels) + 1).tolist()]
     if max(sizes) > _MERGED_SHARE * ranks.shape[1] or np.log2(sizes).sum() > 62:

@@ -84,6 +84,14 @@ def _class_gain(
     at = totals.cells * (place + 1)
     skipped = totals.cells * skip
     last = totals.cells * count
+    if settings.n_targets > 0:  # the mean of the targets' `variance_gain`
+        share = 4 * f64(weight * (whole - weight)) / f64(whole * whole) / f64(settings.n_targets)
+        gain = 0
+        for cell in range(1, totals.cells):
+            own = left[u64(at + cell)] - left[u64(skipped + cell)]
+            gap = f64(own) / f64(weight) - f64(left[u64(last + cell)] - own) / f64(whole - weight)
+            gain += i64(gap * gap * share)
+        return gain
     if settings.is_entropy:
         information = _x_log_x(whole, settings) - (
             _x_log_x(weight, settings) + _x_log_x(whole - weight, settings)
@@ -123,7 +131,8 @@ def _best_cut(
     else:
         squares = 0
         for cell in range(totals.cells * count + 1, totals.cells * (count + 1)):
-            squares += left[u64(cell)] * left[u64(cell)]
+            of_class = left[u64(cell)] * i64(settings.n_targets == 0)
+            squares += of_class * of_class
         for place in range(skip + team.lane, count - 1 + skip, team.width):
             amount = scratch[u64(LEFT_AMOUNTS + place)] - skipped
             if leaves_enough(amount, totals, settings):
@@ -167,6 +176,7 @@ def list_slots(
     totals: Totals,
     classes: Array,
     left: Array,
+    settings: Settings,
 ) -> tuple[int, int]:
     """Empty a histogram into running totals, in the order of its cuts.
 
@@ -176,7 +186,7 @@ def list_slots(
     # A categorical feature is listed, sorted, and listed again.
     for last_pass in range(i64(is_listed or not is_categorical), 2):
         if last_pass and is_categorical:
-            of_class = sort_categories(team, base, count, key, totals, classes)
+            of_class = sort_categories(team, base, count, key, totals, classes, settings)
         if last_pass and not is_listed:  # the usual case, compiled for its constants
             count = accumulate(team, base, count, False, True)
         else:

@@ -31,6 +31,8 @@ from .histograms import (
 )
 from .layout import (
     CONSTANT,
+    CUT_SLOT,
+    FEATURE,
     GAIN,
     MARKS,
     ORDER,
@@ -53,13 +55,25 @@ from .node import (
     measure,
     number_classes,
     record_leaf,
+    rows_in,
     shuffle_features,
     store_node,
     unshuffle_features,
+    weight_of,
     write_amounts,
 )
 from .partition import child_of, count_sides, impurity_decrease, move_rows, record_split
 from .slots import is_crowded, value_range, window_over
+from .sparse import (
+    fill_listed,
+    is_sparse,
+    list_cells,
+    listed_range,
+    note_rows,
+    total_classes,
+    without_zeros,
+    write_ranks,
+)
 from .splitting import list_slots, try_cuts
 
 # In the scratch: the CHOICE of each feature that is filled with others, and the nodes that wait.
@@ -104,6 +118,7 @@ def _search_histograms(
     features = work.features[item]
     classes = work.histograms[item]
     left = work.left_weights[item]
+    notes = work.notes[item]
     n = node.stop - node.start
     while first < stop:
         # List the next features: those that read stored slots, or else one that is filled alone.
@@ -118,7 +133,11 @@ def _search_histograms(
             if _holds(findings, feature, _IS_CONSTANT, node) or (only_sets and n_levels > 0):
                 first += 1
                 continue
-            is_alone = totals.cells > 2 or _holds(findings, feature, _IS_CROWDED, node)
+            is_alone = (
+                totals.cells > 2
+                or is_sparse(binned)
+                or _holds(findings, feature, _IS_CROWDED, node)
+            )
             if n_members > 0 and (is_alone or n_cells + 2 * n_slots > capacity):
                 is_alone = False
                 break
@@ -153,14 +172,25 @@ def _search_histograms(
             )
             low = 1
             high = max(n_levels, -n_levels)
-            if is_own:
+            end = 0
+            if is_sparse(binned):
+                end, n_listed = list_cells(team, node, feature, notes, binned, growth)
+                if n_listed == 0:
+                    _note(team, findings, feature, _IS_CONSTANT, node)
+                    break
+                if is_own:
+                    low, high = listed_range(team, end, n_listed < n, feature, notes, binned)
+            elif is_own:
                 low, high = value_range(
                     team, node.start, node.stop, entries, binned.ranks[u64(feature)], 0, 1
                 )
             window = window_over(low, high, not is_own)
             count = window.n_slots
-            is_sparse = team.width == 1 and 2 * n + 6 < count
-            if is_alone or is_refill:  # the first counters are empty again by now
+            is_listed = team.width == 1 and 2 * n + 6 < count and not is_sparse(binned)
+            if is_sparse(binned):
+                barrier()
+                fill_listed(team, end, feature, window, totals, classes, notes, binned, growth)
+            elif is_alone or is_refill:  # the first counters are empty again by now
                 base = 0
                 barrier()
                 fill_one(
@@ -175,10 +205,19 @@ def _search_histograms(
                     binned,
                     growth,
                 )
-            if is_sparse:
+            if is_listed:
                 count = list_used(team, node.start, node.stop, entries, feature, window, binned)
             count, of_class = list_slots(
-                team, base, count, is_sparse, n_levels < 0, node.key, totals, classes, left
+                team,
+                base,
+                count,
+                is_listed,
+                n_levels < 0,
+                node.key,
+                totals,
+                classes,
+                left,
+                settings,
             )
             first_slot = scratch[u64(ORDER + i64(scratch[ORDER] == 0 and count > 1))]
             is_refill = not is_own and is_crowded(
@@ -218,7 +257,10 @@ def _search(
     features = work.features[item]
     n_features = i64(features.shape[0])
     n = node.stop - node.start
-    cells = 2
+    notes = work.notes[item]
+    if is_sparse(binned):
+        note_rows(team, node, settings.max_features, notes, binned, growth)
+    cells = max(2, 1 + settings.n_targets)
     first = 0
     drawn = 0
     present = classes_of_few(node, extent, growth, settings)
@@ -234,7 +276,10 @@ def _search(
                 n_features,
             )
             shuffle_features(team, node.key, first, drawn, features)
-            search_few(team, n, few, first, drawn, features, binned, settings)
+            stop = without_zeros(
+                team, node, first, drawn, settings.max_features, features, notes, binned
+            )
+            search_few(team, n, few, first, stop, features, binned, settings)
             for choice in range(first, drawn * binned.has_categories):
                 has_sets |= binned.n_levels[u64(features[u64(choice)])] < 0
     if has_sets or not present:
@@ -257,6 +302,9 @@ def _search(
             growth,
             settings,
         )
+        has_totals = is_sparse(binned) and cells > 2
+        if has_totals:
+            total_classes(team, node, cells, work.histograms[item], growth)
         while has_sets or (team.scratch[GAIN] == CONSTANT and drawn < n_features):
             if not has_sets:
                 first = drawn
@@ -267,7 +315,9 @@ def _search(
                 node,
                 totals,
                 first,
-                drawn,
+                without_zeros(
+                    team, node, first, drawn, settings.max_features, features, notes, binned
+                ),
                 has_sets,
                 capacity,
                 item,
@@ -281,6 +331,8 @@ def _search(
             barrier()
         for code in range(extent.low + team.lane, (extent.high + 1) * has_classes, team.width):
             class_cells[u64(code)] = u64(0)
+        for cell in range(team.lane, cells * i64(has_totals), team.width):
+            work.histograms[item, u64(cells * SLOTS + cell)] = u64(0)
     unshuffle_features(team, drawn, features)
     return cells
 
@@ -343,19 +395,24 @@ def _grow_subtrees(
                 decrease = impurity_decrease(best, cells, node, extent, growth, settings)
             if decrease < settings.min_decrease:
                 if team.lane == 0:
-                    record_leaf(node, extent.low, extent.high, growth)
+                    record_leaf(node, extent, growth)
                 continue
+            ranks = binned.ranks[u64(item if is_sparse(binned) else best[FEATURE])]
+            if is_sparse(binned):
+                if team.lane == 0:
+                    best[CUT_SLOT] = -1  # no slots are stored
+                write_ranks(team, node, best[FEATURE], ranks, work.notes[item], binned, growth)
             left = node.start
             right = node.stop - 1
             if team.width > 1:
                 n_left, n_right = count_sides(
-                    team, node.start, node.stop, node, best, binned, growth
+                    team, node.start, node.stop, node, best, ranks, binned, growth
                 )
                 before = team_scan(team, n_left << 32 | n_right)
                 left += before >> 32
                 right -= before & WEIGHT_MASK
             middle, below, above = move_rows(
-                team, node.start, node.stop, left, right, node, best, binned, growth
+                team, node.start, node.stop, left, right, node, best, ranks, binned, growth
             )
             barrier()
             if team.lane == 0:
@@ -365,8 +422,12 @@ def _grow_subtrees(
                 child = child_of(node, middle, larger ^ turn)
                 if child.stop - child.start == 1:
                     if team.lane == 0:
-                        code = code_of(growth.entries[child.depth & 1, u64(child.start)])
-                        record_leaf(child, code, code, growth)
+                        entry = growth.entries[child.depth & 1, u64(child.start)]
+                        weight = weight_of(entry, node.tree, growth, settings)
+                        code = code_of(entry)
+                        record_leaf(
+                            child, Extent(weight, rows_in(entry, settings), code, code), growth
+                        )
                 elif subtrees.children.shape[0] > 0:
                     if team.lane == 0:
                         store_node(subtrees.children[2 * root + turn], 0, child)

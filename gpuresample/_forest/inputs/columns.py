@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array
 
 from gpuresample._backend import Array, home_of, host, is_on_gpu, move, on_host
@@ -95,7 +96,12 @@ class Columns:
     def _holds_objects(self) -> bool:
         return isinstance(self._array, np.ndarray) and self._array.dtype.kind == "O"
 
+    def _require_dense(self) -> None:
+        if issparse(self._array):
+            raise TypeError("`X` is sparse, so it can have no categories. Pass `X.toarray()`.")
+
     def _column(self, j: int) -> np.ndarray:
+        self._require_dense()
         if self._frame is None:
             return move(self._array[:, j], host)
         series = self._series[j]
@@ -171,6 +177,7 @@ class Columns:
                 for j, numbers in categories.items():
                     out[:, j] = backend.from_host(self._encoded(j, numbers))
                 return out
+        self._require_dense()
         out = np.empty(self.shape)
         for j, name in enumerate(self.names):
             out[:, j] = (
@@ -244,6 +251,17 @@ def _warn_of_unknown(
         )
 
 
+def _canonical(X: Any) -> Any:
+    """Return a float64 copy by rows, with no cell listed twice and no zero listed at all."""
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(f"A sparse `X` must be a matrix of real numbers, not {X!r}.")
+    matrix = csr_array(X, copy=True)
+    matrix.check_format()  # kernels do not check its indices
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix.astype(np.float64, copy=False)
+
+
 def _as_matrix(X: Any) -> Array:
     if is_on_gpu(X):
         if X.ndim != 2:
@@ -251,8 +269,8 @@ def _as_matrix(X: Any) -> Array:
                 f"`X` must have rows and columns, not shape {X.shape}. Reshape your data."
             )
         return real_array(X, "`X`")
-    if hasattr(X, "toarray"):
-        raise TypeError("`X` is sparse, and forests need dense data. Pass `X.toarray()`.")
+    if issparse(X):
+        return _canonical(X)
     if np.ma.is_masked(X):
         raise ValueError("`X` has masked values. Pass `X.filled(np.nan)` to treat them as missing.")
     array = np.asarray(X := on_host(X))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuresample._backend import Array, Backend, ceil_div
 from gpuresample._runtime import Runner
@@ -49,24 +50,46 @@ class DeviceTrees:
         backend, xp, (n, p) = self.backend, self.backend.xp, X.shape
         tile = backend.tuning.descent_rows
 
-        def do_batch(start: int, stop: int) -> None:
-            block = backend.to_float64(X[start:stop, :])
-            mask = self._everyone if in_bag is None else in_bag[:, start:stop]
-            is_plain = not (self.flat.sets.shape[0] or bool(xp.any(xp.isnan(block))))
-            span = tile * ceil_div(stop - start, tile * backend.tuning.teams)
-            work(
-                slice(start, stop),
-                ceil_div(stop - start, span),
-                RowsToSend(xp.reshape(block, (-1,)), stop - start, p, mask, is_plain, span),
-            )
+        blanks: list[Array] = []
 
+        def send(start: int, stop: int, cells: Array, has_missing: bool) -> None:
+            mask = self._everyone if in_bag is None else in_bag[:, start:stop]
+            is_plain = not (self.flat.sets.shape[0] or has_missing)
+            span = tile * ceil_div(stop - start, tile * backend.tuning.teams)
+            rows = RowsToSend(cells, stop - start, p, mask, is_plain, span)
+            work(slice(start, stop), ceil_div(stop - start, span), rows)
+
+        def send_dense(start: int, stop: int) -> None:
+            block = backend.to_float64(X[start:stop, :])
+            send(start, stop, xp.reshape(block, (-1,)), bool(xp.any(xp.isnan(block))))
+
+        def send_sparse(start: int, stop: int) -> None:
+            """Write the cells into zeros, and wipe only those afterwards."""
+            own, lengths = slice(*X.indptr[[start, stop]]), np.diff(X.indptr[start : stop + 1])
+            places = backend.from_host(p * np.arange(stop - start).repeat(lengths) + X.indices[own])
+            values = backend.from_host(X.data[own])
+            try:
+                cells = blanks.pop()
+            except IndexError:
+                cells = backend.zeros(batch * p)
+            backend.put(cells, places, values)
+            send(start, stop, cells, bool(np.isnan(X.data[own]).any()))
+            backend.put(cells, places, xp.zeros_like(values))
+            blanks.append(cells)
+
+        if issparse(X):
+            batch = min(
+                n, tile * backend.tuning.teams, backend.batch_size(n_bytes=8 * p, large=True)
+            )
+            runner.run(send_sparse, n, batch, label=label)
+            return
         usual = backend.batch_size(cost=DESCENT_COST * n_trees)
         per_tree = self.flat.links.shape[0] // self.n_trees
         wanted = min(per_tree, _MAX_STRETCH * usual, ceil_div(n, runner.threads))
         batch = min(
             max(usual, wanted), backend.batch_size(n_bytes=64 * p + 4 * n_trees, large=True)
         )
-        runner.run(do_batch, n, max(batch, tile), label=label)
+        runner.run(send_dense, n, max(batch, tile), label=label)
 
     def leaves(
         self,
@@ -104,7 +127,7 @@ class DeviceTrees:
     def _means(self, runner: Runner, X: Array, bags: Bags | None, scale: float) -> Array:
         backend, n = self.backend, X.shape[0]
         totals = backend.zeros((n, self.n_outputs + 1))
-        if bags is None and n <= _FEW_ROWS:
+        if bags is None and n <= _FEW_ROWS and not issparse(X):
             flat = backend.xp.reshape(backend.to_float64(X), (-1,))
             backend.launch(add_for_one_row, n, flat, X.shape[1], self.flat, scale, totals)
         elif bags is None:

@@ -12,10 +12,11 @@ from gpuresample._display import plots
 from gpuresample._display.tables import Tabular
 from gpuresample._inputs.options import fraction
 
-from ..base import Forest, Where
+from ..base import Where
 from ..layout import VALUE
 from ..predict.descent import FlatTrees, add_leaf
 from .errors import OobError, default_errors
+from .models import Model
 from .on_device import ForestOnDevice, no_oob_rows, on_device
 
 _TILE = 256
@@ -125,7 +126,7 @@ def _errors(loaded: ForestOnDevice, truth: np.ndarray, scored: OobError | None) 
 @takes_tensors
 @finishes_on_cpu
 def oob_curve(
-    forest: Forest,
+    forest: Any,
     X: Any,
     y: Any,
     *,
@@ -140,7 +141,7 @@ def oob_curve(
     Parameters
     ----------
     forest, X, y
-        A forest with bagging, and the data that it was fitted on.
+        A forest with bagging, alone or in a pipeline or search, and the data that it was fitted on.
     scoring : str or scorer, optional
         By default the error rate or the mean squared error. For a scikit-learn scorer the error
         is 1 minus the score or, for one such as ``"neg_log_loss"``, the loss.
@@ -159,19 +160,14 @@ def oob_curve(
     True
     """
     tolerance = fraction(tolerance, "tolerance")
-    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+    forest = (model := Model(forest)).forest
+    with on_device(forest, model.training_rows(X, y), Where(device, n_jobs, progress)) as loaded:
         loaded.require_bagging()
         truth, classes = loaded.training_targets(y), getattr(forest, "classes_", None)
         measure = OobError(forest, scoring, classes, truth, forest._weights)
         errors = np.array([*_errors(loaded, truth, None if scoring is None else measure)])
     if np.isnan(errors[-1]):
-        raise (
-            no_oob_rows()
-            if scoring is None
-            else ValueError(
-                "`scoring` is undefined on the out-of-bag rows, which may lack a class. Add trees."
-            )
-        )
+        raise no_oob_rows(scoring)
     # One row's vote, or the rounding of a mean, is no change.
     noise = (1 + 1e-9) / loaded.n if classes is not None else (1e-14 * np.abs(truth).max()) ** 2
     slack = max(tolerance * abs(errors[-1]), noise if scoring is None else 0)

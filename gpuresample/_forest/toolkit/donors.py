@@ -178,7 +178,7 @@ class _DonorLeaves:
 
     def __init__(self, forest: Forest, rows: np.ndarray, n_donors: int, where: Where) -> None:
         with on_device(forest, rows, where) as loaded:
-            leaves, self._runner = loaded.trees.leaves(loaded.runner, loaded.X), loaded.runner
+            leaves, self._runner = loaded.leaves(), loaded.runner
             of_donors = loaded.backend.contiguous(leaves[:, :n_donors])
             self._index = LeafIndex(of_donors, loaded.trees, loaded.runner)
             self._leaves = loaded.backend.contiguous(leaves[:, n_donors:])

@@ -36,7 +36,7 @@ class OobError:
             )
         self._forest, self._classes, self._truth, self._weights = forest, classes, truth, weights
         self.name = "error rate" if classes is not None else "mean squared error"
-        self._scorer = None
+        self._scorer = self._metric = None
         if scoring is not None:
             scoring = scoring.lower() if isinstance(scoring, str) else scoring
             self._scorer = check_scoring(forest, scoring)
@@ -47,27 +47,38 @@ class OobError:
                 )
             # A loss is negated to make a score; other scores are 1 at best.
             self._best = 0 if negates_a_loss(self._scorer) else 1
+            self._metric = metrics.by_name(
+                scoring if isinstance(scoring, str) else None,
+                0 if classes is None else len(classes),
+            )
+            self._n_present = len(np.unique(truth if weights is None else truth[weights > 0]))
             name = scoring if isinstance(scoring, str) else "score"
             self.name = f"1 - {name}" if self._best else name.removeprefix("neg_")
 
-    def __call__(self, means: np.ndarray) -> float:
-        classes, weights = (
-            self._classes,
-            np.ones(len(means)) if self._weights is None else self._weights,
-        )
-        rows = ~np.isnan(means[:, 0]) & (weights > 0)
-        truth, means = self._truth[rows], means[rows]
+    def __call__(self, means: np.ndarray, rows: Any = slice(None)) -> float:
+        """``means`` are those of these rows. Any that are NaN are left out."""
+        classes, truth = self._classes, self._truth[rows]
+        weights = np.ones(len(means)) if self._weights is None else self._weights[rows]
+        if not (is_kept := ~np.isnan(means[:, 0]) & (weights > 0)).all():
+            truth, means, weights = truth[is_kept], means[is_kept], weights[is_kept]
         predicted = means[:, 0] if classes is None else means.argmax(axis=1)
         if self._scorer is None:
-            return float(default_errors(np, truth, predicted, weights[rows], classes is not None))
+            return float(default_errors(np, truth, predicted, weights, classes is not None))
         if classes is not None:
-            # Many scorers fail, or change their meaning, if a class is absent.
-            if len(np.unique(truth)) < len(np.unique(self._truth[weights > 0])):
-                return np.nan
-            truth = classes[truth.astype(int)]
-            predicted = classes[predicted] if self._method == "predict" else means
-        if len(truth) < 2:
+            truth = truth.astype(int)
+            predicted = predicted if self._method == "predict" else means
+        # Many scorers fail, or change their meaning, if a class is absent.
+        if len(truth) < 2 or (
+            classes is not None and np.count_nonzero(np.bincount(truth)) < self._n_present
+        ):
             return np.nan
-        options = {} if self._weights is None else {"sample_weight": weights[rows]}
+        if self._metric is not None:
+            columns = (column.reshape(len(truth), -1) for column in (truth, predicted, weights))
+            with np.errstate(all="ignore"):
+                return self._best - self._metric[1] * float(self._metric[0](np, *columns))
+        if classes is not None:
+            truth = classes[truth]
+            predicted = classes[predicted] if self._method == "predict" else predicted
+        options = {} if self._weights is None else {"sample_weight": weights}
         replay = Replay(self._forest, classes, self._method, lambda: predicted)
         return self._best - float(self._scorer(replay, None, truth, **options))

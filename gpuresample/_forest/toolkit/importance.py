@@ -13,6 +13,8 @@ from gpuresample._draws.philox import key_from
 
 from ..base import Forest, Where
 from ..inputs.columns import Columns
+from .errors import OobError
+from .models import Model
 from .on_device import ForestOnDevice, no_oob_rows, on_device
 from .shuffling import Shuffler
 
@@ -25,13 +27,13 @@ class OobImportance(Tabular):
     ----------
     names : list
     importances : (features, trees)
-        Each tree's rise in error rate or in mean squared error; NaN if it has no out-of-bag row.
+        Each tree's rise in error; NaN if its out-of-bag rows are too few to score.
     importances_mean, importances_std
         Their mean and standard deviation over the trees.
     z_score
         The mean over its standard error. It grows with the number of trees, and is no test.
     classes, class_importances_mean, class_importances_std, class_z_score : (features, classes)
-        The same among the rows of each class; None for regression.
+        The same among the rows of each class; None for regression, or with ``scoring``.
     """
 
     __module__ = "gpuresample"
@@ -117,10 +119,11 @@ class _RunningMoments:
 
 @takes_tensors
 def oob_importance(
-    forest: Forest,
+    forest: Any,
     X: Any,
     y: Any,
     *,
+    scoring: Any = None,
     feature_groups: Any = None,
     rng: Any = None,
     device: str | None = None,
@@ -135,7 +138,10 @@ def oob_importance(
     Parameters
     ----------
     forest, X, y
-        A forest with bagging, and the data that it was fitted on.
+        A forest with bagging, alone or in a pipeline or search, and the data that it was fitted on.
+    scoring : str or scorer, optional
+        Another error, as in `oob_curve`. It is taken of each tree, whose probabilities are mostly
+        0 or 1, so prefer ``"roc_auc"`` or ``"neg_brier_score"`` to the log loss.
     feature_groups : dict or list, optional
         Lists of columns, by name or position, to shuffle together. They may overlap.
     rng : int or numpy.random.Generator, optional
@@ -151,28 +157,49 @@ def oob_importance(
     2
     """
     key = None if rng is None else key_from(rng)
-    return _importance(
-        forest, X, y, plain_option(feature_groups), key, Where(device, n_jobs, progress)
-    )
+    rows = (model := Model(forest)).training_rows(X, y)
+    groups = _groups(plain_option(feature_groups), model.columns(rows))
+    return _importance(model.forest, rows, y, scoring, groups, key, Where(device, n_jobs, progress))
+
+
+def _scored_rises(
+    loaded: ForestOnDevice, shuffler: Shuffler, truth: np.ndarray, scoring: Any
+) -> np.ndarray:
+    forest, n_classes = loaded.forest, loaded.trees.n_classes
+    measure = OobError(forest, scoring, getattr(forest, "classes_", None), truth, forest._weights)
+    shares = np.r_[np.eye(n_classes), loaded.backend.to_host(loaded.trees.flat.shares)]
+
+    def error(values: np.ndarray, rows: np.ndarray) -> float:
+        return measure(shares[values.astype(int)] if n_classes else values[:, None], rows)
+
+    return np.array([shuffler.rises(tree, error) for trees in loaded.batches(8) for tree in trees])
 
 
 @finishes_on_cpu
 def _importance(
-    forest: Forest, X: Any, y: Any, feature_groups: Any, key: Any, where: Where
+    forest: Forest,
+    X: Any,
+    y: Any,
+    scoring: Any,
+    groups: dict[Any, set[int]],
+    key: Any,
+    where: Where,
 ) -> OobImportance:
-    with on_device(forest, X, where) as loaded:
+    with on_device(forest, X, where) as loaded, np.errstate(invalid="ignore", divide="ignore"):
         loaded.require_bagging()
-        truth, groups = loaded.training_targets(y), _groups(feature_groups, Columns(X))
-        key = np.uint64(forest._key) if key is None else key
+        truth, key = loaded.training_targets(y), np.uint64(forest._key) if key is None else key
+        shuffler = Shuffler(loaded, truth, list(groups.values()), key)
         overall, by_class, per_tree = _RunningMoments(), _RunningMoments(), []
-        with np.errstate(invalid="ignore", divide="ignore"):
-            for rises, weights in Shuffler(loaded, truth, list(groups.values()), key).batches():
+        if scoring is None:
+            for rises, weights in shuffler.batches():
                 per_tree.append(rises.sum(axis=1) / weights.sum(axis=1, keepdims=True))
                 by_class.add(rises / weights[..., None])
-            overall.add(importances := np.concatenate(per_tree))
-            if np.isnan(importances).all():
-                raise no_oob_rows()
-            fields = [loaded.deliver(importances.T), *overall.mean_std_z(loaded)]
-            if loaded.trees.n_classes:
-                fields += [forest.classes_, *by_class.mean_std_z(loaded)]
+        else:
+            per_tree.append(_scored_rises(loaded, shuffler, truth, scoring))
+        overall.add(importances := np.concatenate(per_tree))
+        if np.isnan(importances).all():
+            raise no_oob_rows(scoring)
+        fields = [loaded.deliver(importances.T), *overall.mean_std_z(loaded)]
+        if loaded.trees.n_classes and scoring is None:
+            fields += [forest.classes_, *by_class.mean_std_z(loaded)]
     return OobImportance(list(groups), *fields)

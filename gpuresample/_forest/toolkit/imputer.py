@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -153,6 +154,8 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
 
 
 def _host_matrix(columns: Columns, categories: dict[int, Any]) -> np.ndarray:
-    matrix = np.array(move(columns.matrix(categories), host), float, order="C")
+    if issparse(numbers := columns.matrix(categories)):
+        raise TypeError("`X` is sparse, and the imputer needs dense data. Pass `X.toarray()`.")
+    matrix = np.array(move(numbers, host), float, order="C")
     require_no_infinity(matrix, Runner(host))
     return matrix

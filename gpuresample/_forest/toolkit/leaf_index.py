@@ -33,6 +33,16 @@ class LeafLists(NamedTuple):
         return LeafLists(self.leaves[some, :], self.roots[some], self.spans, self.members[some, :])
 
 
+def first_above(row: int, low: int, high: int, members: Array) -> int:
+    """Search increasing ``members[low:high]`` for the first place that is above a number."""
+    while low < high:
+        middle = (low + high) >> 1
+        is_above = members[u64(middle)] > row
+        high = middle if is_above else high
+        low = low if is_above else middle + 1
+    return low
+
+
 @team_kernel()
 def _index_leaves(item: int, team: Team, keys: Array, lists: LeafLists) -> None:
     """Write a tile of a tree's rows, sorted by leaf, and note where each leaf starts and stops."""

@@ -18,9 +18,10 @@ from gpuresample._backend.kernel import (
     tile_of,
     u64,
 )
+from gpuresample._runtime import Runner
 
 from ..layout import ROW_MASK
-from .leaf_index import FIRST, STOP, TILE, LeafIndex, LeafLists
+from .leaf_index import FIRST, STOP, TILE, LeafIndex, LeafLists, first_above
 from .on_device import ForestOnDevice
 
 _TREE, _LOW, _HIGH, _CUT, _START = range(5)
@@ -50,15 +51,6 @@ def _accumulate_shares(
                 shares[tree, u64(place)] /= total
 
 
-def _first_above(row: int, low: int, high: int, members: Array) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        is_above = members[u64(middle)] > row
-        high = middle if is_above else high
-        low = low if is_above else middle + 1
-    return low
-
-
 def _share_before(place: int, start: int, shares: Array) -> float:
     return shares[u64(max(place - 1, start))] * f64(place > start)
 
@@ -79,7 +71,7 @@ def _sum_shares(
             if lists.leaves[tree, item] >= 0:
                 span = lists.spans[u64(lists.roots[tree] + lists.leaves[tree, item])]
                 start = i64(span[FIRST])
-                cut = _first_above(
+                cut = first_above(
                     last_rows[item, column], start, i64(span[STOP]), lists.members[tree]
                 )
                 total += _share_before(cut, start, shares[tree])
@@ -96,7 +88,7 @@ def _select(target: float, count: int, ranges: Array, members: Array, shares: Ar
         total = settled
         for number in range(count):
             one = ranges[u64(number)]
-            one[_CUT] = _first_above(pivot, one[_LOW], one[_HIGH], members[u64(one[_TREE])])
+            one[_CUT] = first_above(pivot, one[_LOW], one[_HIGH], members[u64(one[_TREE])])
             total += _share_before(one[_CUT], one[_START], shares[u64(one[_TREE])])
         is_reached = total >= target - _SLACK
         found = pivot if is_reached else found
@@ -149,13 +141,14 @@ def _select_rows(
 
 
 class LeafShares:
-    def __init__(self, loaded: ForestOnDevice, order: np.ndarray) -> None:
-        self._runner, self._backend = loaded.runner, loaded.backend
+    """Takes the training rows' (trees, rows) leaves, and the order of their targets."""
+
+    def __init__(self, loaded: ForestOnDevice, all_leaves: Array, order: np.ndarray) -> None:
         backend, xp, rows = loaded.backend, loaded.backend.xp, loaded.backend.from_host(order)
-        n_trees, n = loaded.trees.n_trees, loaded.n
+        n_trees, n = all_leaves.shape
         backend.require_memory(20 * n * n_trees, "The leaves' rows", "Use fewer rows or trees.")
         #: (trees, sorted rows): each training row's leaf where it is out of bag, else -1.
-        self.oob_leaves = loaded.trees.leaves(loaded.runner, backend.take_rows(loaded.X, order))
+        self.oob_leaves = backend.contiguous(xp.take(all_leaves, rows, axis=1))
         leaves, self._shares = backend.empty((n_trees, n), "int32"), backend.empty((n_trees, n))
 
         def weights(trees: range) -> Array:
@@ -177,16 +170,18 @@ class LeafShares:
         )
         self._lists = index.lists
 
-    def sums(self, leaves: Array, last_rows: np.ndarray) -> np.ndarray:
+    def sums(self, runner: Runner, leaves: Array, last_rows: np.ndarray) -> np.ndarray:
         """Return each query's sums of shares up to and with its (queries, k) sorted rows."""
-        return self._answer(_sum_shares, leaves, last_rows, "float64")
+        return self._answer(runner, _sum_shares, leaves, last_rows, "float64")
 
-    def rows(self, leaves: Array, targets: np.ndarray) -> np.ndarray:
+    def rows(self, runner: Runner, leaves: Array, targets: np.ndarray) -> np.ndarray:
         """Return the sorted rows at which each query's shares reach its (queries, k) sums."""
-        return self._answer(_select_rows, leaves, targets, "int64")
+        return self._answer(runner, _select_rows, leaves, targets, "int64")
 
-    def _answer(self, kernel: Kernel, leaves: Array, questions: np.ndarray, dtype: str) -> Any:
-        backend, n_trees = self._backend, leaves.shape[0]
+    def _answer(
+        self, runner: Runner, kernel: Kernel, leaves: Array, questions: np.ndarray, dtype: str
+    ) -> Any:
+        backend, n_trees = runner.backend, leaves.shape[0]
         asked, out = backend.from_host(questions), backend.empty(questions.shape, dtype)
 
         def answer(start: int, stop: int) -> None:
@@ -202,5 +197,5 @@ class LeafShares:
         batch = backend.batch_size(
             cost=40 * n_trees * questions.shape[1], n_bytes=48 * n_trees, large=True
         )
-        self._runner.run(answer, len(questions), batch, label="rows")
+        runner.run(answer, len(questions), batch, label="rows")
         return backend.to_host(out)

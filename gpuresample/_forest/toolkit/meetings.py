@@ -17,6 +17,8 @@ class RowBatch(NamedTuple):
 
     start: int
     stop: int
+    #: Whether they are the listed rows themselves, and not others.
+    are_listed: int
     #: (teams, rows + 1): the workspace of `count_meetings`.
     counts: Array
     met: Array
@@ -24,7 +26,7 @@ class RowBatch(NamedTuple):
 
 def count_meetings(row: int, lists: LeafLists, counts: Array, met: Array) -> int:
     """Add to ``counts``, which the caller zeroes again. List the rows met; return their number."""
-    n = i64(lists.leaves.shape[1])
+    n = i64(lists.members.shape[1])
     total = 0
     for tree in range(lists.leaves.shape[0]):  # also brings all the spans into the cache at once
         leaf = i64(lists.leaves[tree, u64(row)])
@@ -61,19 +63,26 @@ def over_rows(
     runner: Runner,
     row_cost: float,
     arguments: Callable[[int, int], tuple[Array, ...]],
+    others: Array | None = None,
 ) -> None:
-    """Run a solo kernel of a `RowBatch`, the `LeafLists`, and ``arguments(start, stop)``."""
+    """Run a solo kernel of a `RowBatch`, the `LeafLists`, and ``arguments(start, stop)``.
+
+    It goes over the listed rows, or over those whose (trees, rows) leaves are ``others``.
+    """
+    lists = index.lists if others is None else index.lists._replace(leaves=others)
     backend, n = runner.backend, index.lists.leaves.shape[1]
 
     def run(start: int, stop: int) -> None:
         fitting = backend.batch_size(n_bytes=8 * n, large=True)
         teams = min(stop - start, backend.tuning.solo_teams, fitting)
-        rows = RowBatch(start, stop, *(backend.zeros((teams, n + 1), "int32") for _ in range(2)))
-        backend.launch(kernel, teams, rows, index.lists, *arguments(start, stop))
+        rows = RowBatch(
+            start, stop, others is None, *(backend.zeros((teams, n + 1), "int32") for _ in range(2))
+        )
+        backend.launch(kernel, teams, rows, lists, *arguments(start, stop))
 
     # A batch must be large beside the cost of clearing its workspace.
     batch = max(backend.batch_size(cost=row_cost), int(8 * n / row_cost))
-    runner.run(run, n, batch, label="rows")
+    runner.run(run, lists.leaves.shape[1], batch, label="rows")
 
 
 def row_cost_of(index: LeafIndex) -> float:

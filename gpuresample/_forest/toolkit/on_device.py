@@ -11,7 +11,6 @@ from gpuresample._backend.lazy import cached_property
 from gpuresample._runtime import Progress
 
 from ..base import Forest, Where
-from ..inputs.matrix_checks import checksum
 from ..layout import VALUE
 from ..predict.traversal import DESCENT_COST
 
@@ -32,6 +31,11 @@ def require_groups_bagged(forest: Forest) -> None:
             "out-of-bag figures would be too good. Fit it again with `groups=`, or without them if "
             "rows are independent within a group."
         )
+
+
+def require_one_target(n_targets: int) -> None:
+    if n_targets > 1:
+        raise ValueError(f"This needs a forest of one target, not {n_targets}. Fit one for each.")
 
 
 def other_data(name: str) -> ValueError:
@@ -59,13 +63,12 @@ class ForestOnDevice:
         require_groups_bagged(self.forest)
 
     def require_training_rows(self, name: str = "`X`") -> None:
-        if self.n != self.forest._n_rows or not self.forest._checksum.startswith(
-            checksum(self.X, self.runner)
-        ):
+        if not self.forest._is_fitted_on(self.X, self.runner):
             raise other_data(name)
 
     def training_targets(self, y: Any, suffix: str = "") -> np.ndarray:
         """Check that X and y are the training data, and return y as floats: classes by number."""
+        require_one_target(self.forest.n_outputs_)
         self.require_training_rows(f"`X{suffix}`")
         forest = self.forest
         targets, fitted = forest._read_targets(forest._vector(y, self.n), None)
@@ -79,7 +82,9 @@ class ForestOnDevice:
         """The training rows' weights, scaled so that no sum of them overflows."""
         weights = self.forest._weights
         return self.backend.from_host(
-            np.ones(self.n) if weights is None else np.ldexp(weights, -np.frexp(weights.max())[1])
+            np.ones(self.forest._n_rows)
+            if weights is None
+            else np.ldexp(weights, -np.frexp(weights.max())[1])
         )
 
     def in_bag(self, trees: range) -> Array:
@@ -97,10 +102,10 @@ class ForestOnDevice:
 
     def batches(self, cell_bytes: int, label: str | None = "trees") -> Iterator[range]:
         """Yield all trees in order, in batches that take so much memory per row and tree."""
-        n_trees = self.trees.n_trees
+        n_trees, n = self.trees.n_trees, self.forest._n_rows
         # Each batch starts threads and reads all of X, so it should hold many trees.
         step = self.backend.batch_size(
-            cost=DESCENT_COST * self.n / 16, n_bytes=cell_bytes * self.n, large=True
+            cost=DESCENT_COST * n / 16, n_bytes=cell_bytes * n, large=True
         )
         with closing(
             Progress(n_trees, label or "", self.runner.progress if label else False)
@@ -108,6 +113,9 @@ class ForestOnDevice:
             for first in range(0, n_trees, step):
                 yield (trees := range(first, min(first + step, n_trees)))
                 bar.advance(len(trees))
+
+    def leaves(self) -> Array:
+        return self.trees.leaves(self.runner, self.X)
 
     def oob_leaves(self, trees: range) -> Array:
         return self.trees.leaves(self.runner, self.X, trees, self.in_bag(trees))
@@ -139,5 +147,9 @@ def on_device(forest: Forest, X: Any, where: Where) -> Iterator[ForestOnDevice]:
         yield loaded
 
 
-def no_oob_rows() -> ValueError:
+def no_oob_rows(scoring: Any = None) -> ValueError:
+    if scoring is not None:
+        return ValueError(
+            "`scoring` is undefined on the out-of-bag rows, which may lack a class. Add trees."
+        )
     return ValueError("No row is out of bag in any tree. Use more rows, groups or trees.")

@@ -1,4 +1,4 @@
-"""`outlier_scores`: how far each row is from the others of its class."""
+"""`outlier_scores`: how far each row is from the others of its class, or from its prediction."""
 
 import threading
 from typing import Any, NamedTuple
@@ -11,10 +11,11 @@ from gpuresample._backend.kernel import Team, atomic_add, i64, solo_kernel, u64
 from gpuresample._inputs.labels import encode_classes
 from gpuresample._runtime import checkpoint
 
-from ..base import Forest, Where
+from ..base import Where
 from .leaf_index import LeafIndex, LeafLists
 from .meetings import RowBatch, count_meetings, over_rows, row_cost_of
-from .on_device import ForestOnDevice, on_device
+from .models import Model
+from .on_device import ForestOnDevice, no_oob_rows, on_device
 
 # These make the median and the mean of absolute deviations estimate a normal's sd.
 _MEDIAN_TO_SD = 1.4826
@@ -120,10 +121,27 @@ def _standardised(scores: np.ndarray) -> np.ndarray:
     return deviations / (spread or 1)
 
 
+def _residual_scores(model: Model, X: Any, y: Any, where: Where) -> Array:
+    if y is None:
+        raise ValueError(
+            "A regressor's proximities do not show outliers. Pass its training `X` and `y` to find "
+            "the rows that it predicts worst, or use scikit-learn's `IsolationForest` on `X` alone."
+        )
+    with on_device(model.forest, model.training_rows(X, y), where) as loaded:
+        loaded.require_bagging()
+        truth = loaded.training_targets(y)
+        means = loaded.trees.predict(loaded.runner, loaded.X, model.forest._bags)
+        scores = truth / 2 - loaded.backend.to_host(means)[:, 0] / 2  # the whole might overflow
+    if not (is_known := ~np.isnan(scores)).any():
+        raise no_oob_rows()
+    scores[is_known] = np.abs(_standardised(scores[is_known]))
+    return loaded.deliver(scores)
+
+
 @takes_tensors
 @finishes_on_cpu
 def outlier_scores(
-    forest: Forest,
+    forest: Any,
     X: Any,
     y: Any = None,
     *,
@@ -131,18 +149,20 @@ def outlier_scores(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Array:
-    """Return Breiman's outlyingness of each row. Look at the rows that rank highest.
+    """Return how much of an outlier each row is. Look at the rows that rank highest.
 
-    It is n over the sum of a row's squared proximities to its class, less the class's median,
-    over the class's median absolute deviation (times 1.4826, as in R). If that is zero, the mean
-    absolute deviation (times 1.2533) stands in.
+    For a classifier this is Breiman's measure: n over the sum of a row's squared proximities to its
+    class. For a regressor it is the out-of-bag residual, without its sign; NaN if a row is in every
+    bag. Either is taken less its median, and over its median absolute deviation (times 1.4826, as
+    in R). If that is zero, the mean absolute deviation (times 1.2533) stands in.
 
     Parameters
     ----------
-    forest, X
-        A fitted forest, and any rows.
-    y : array of shape (n,), optional
-        The rows' classes. Without it, and for a regressor, all rows are one class.
+    forest
+        A fitted forest, alone or in a pipeline or search.
+    X, y
+        For a classifier, any rows and their classes; without y, all are one class. For a regressor,
+        its training data.
     device, n_jobs, progress : optional
         By default the forest's.
 
@@ -154,14 +174,19 @@ def outlier_scores(
     >>> int(gr.outlier_scores(forest, X, y).argmax())
     106
     """
-    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+    forest, where = (model := Model(forest)).forest, Where(device, n_jobs, progress)
+    if not is_classifier(forest):
+        return _residual_scores(model, X, y, where)
+    with on_device(forest, model.rows(X), where) as loaded:
         backend, n, n_trees = loaded.backend, loaded.n, loaded.trees.n_trees
         codes = np.zeros(n, np.int64)
-        if y is not None and is_classifier(forest):
+        if y is not None:
             codes = encode_classes(forest._vector(y, n))[1]
         # With the rows in order of class, so are those of each leaf.
         order = np.argsort(codes, kind="stable")
-        leaves = loaded.trees.leaves(loaded.runner, backend.take_rows(loaded.X, order))
+        leaves = backend.contiguous(
+            backend.xp.take(loaded.leaves(), backend.from_host(order), axis=1)
+        )
         index, classes = (
             LeafIndex(leaves, loaded.trees, loaded.runner),
             backend.from_host(codes[order]),

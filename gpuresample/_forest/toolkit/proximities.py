@@ -10,9 +10,10 @@ from gpuresample._backend.kernel import Team, bit_count, f64, i64, solo_kernel, 
 from gpuresample._heap import is_nearer, replace_farthest
 from gpuresample._inputs.options import flag, whole_number
 
-from ..base import Forest, Where
+from ..base import Where
 from .leaf_index import LeafIndex, LeafLists
 from .meetings import RowBatch, count_meetings, over_rows, row_cost_of
+from .models import Model
 from .on_device import ForestOnDevice, on_device
 
 _WORD = 32
@@ -44,7 +45,8 @@ def _write_proximities(
             share = _share(row, other, counts[u64(other)], i64(lists.leaves.shape[0]), oob_bits)
             out[row - batch.start, u64(other)] = share
             counts[u64(other)] = np.int32(0)
-        out[row - batch.start, row] = 1.0
+        if batch.are_listed:
+            out[row - batch.start, row] = 1.0
 
 
 @solo_kernel()
@@ -67,16 +69,18 @@ def _keep_closest(
         for slot in range(heap.shape[0]):
             heap[slot] = 2.0
             rows[slot] = -1
-        replace_farthest(0.0, row, i64(heap.shape[0]), heap, rows)
+        own = row if batch.are_listed else -2
+        if batch.are_listed:
+            replace_farthest(0.0, row, i64(heap.shape[0]), heap, rows)
         n_met = count_meetings(row, lists, counts, met)
         for place in range(n_met):
             other = i64(met[u64(place)])
             distance = 2 - _share(row, other, counts[u64(other)], n_trees, oob_bits)
-            if is_nearer(distance, other, heap[0], rows[0]) and other != row:
+            if is_nearer(distance, other, heap[0], rows[0]) and other != own:
                 replace_farthest(distance, other, i64(heap.shape[0]), heap, rows)
         for slot in range(heap.shape[0]):
-            heap[slot] = f64(rows[slot] == row)
-            if rows[slot] >= 0 and rows[slot] != row:
+            heap[slot] = f64(rows[slot] == own)
+            if rows[slot] >= 0 and rows[slot] != own:
                 heap[slot] = _share(row, rows[slot], counts[rows[slot]], n_trees, oob_bits)
         for place in range(n_met):
             counts[u64(met[u64(place)])] = np.int32(0)
@@ -96,8 +100,9 @@ def _oob_leaves_and_bits(loaded: ForestOnDevice) -> tuple[Array, Array]:
 @takes_tensors
 @finishes_on_cpu
 def proximity(
-    forest: Forest,
+    forest: Any,
     X: Any,
+    Y: Any = None,
     *,
     oob: bool = False,
     top_k: int | None = None,
@@ -110,18 +115,21 @@ def proximity(
     Parameters
     ----------
     forest, X
-        A fitted forest, and any rows.
+        A fitted forest, alone or in a pipeline or search, and any rows.
+    Y : optional
+        Other rows to compare those of X with, such as the training rows. By default X itself.
     oob : bool
         Count only the trees in which both rows are out of bag, and give 0 if there is none. X
         must then be the training data.
     top_k : int, optional
-        Keep only each row's k largest shares: itself, and then by share and by lower row number.
+        Keep only each row's k largest shares. Of equal ones, its own comes first, and then that of
+        the lower row number.
     device, n_jobs, progress : optional
         By default the forest's.
 
     Returns
     -------
-    (n, n) array with a diagonal of 1; with ``top_k``, a `scipy.sparse.csr_array` on the host
+    (rows of X, rows of Y) array; with ``top_k``, a `scipy.sparse.csr_array` on the host
 
     Examples
     --------
@@ -130,27 +138,33 @@ def proximity(
     >>> gr.proximity(forest, X)[0]
     array([1., 1., 0., 0.])
     """
-    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
-        backend, n = loaded.backend, loaded.n
+    model, is_oob = Model(forest), flag(oob, "oob")
+    if is_oob and Y is not None:
+        raise ValueError("`oob=True` compares the training rows with each other. Omit `Y`.")
+    rows = model.training_rows(X, None) if is_oob else model.rows(X)
+    with on_device(model.forest, rows, Where(device, n_jobs, progress)) as loaded:
+        backend, listed = loaded.backend, loaded
+        if Y is not None:
+            listed = ForestOnDevice(
+                model.forest, model.rows(Y), Where(backend.name, n_jobs, progress)
+            )
+        n, m = loaded.n, listed.n
         if top_k is None:
             hint = "Pass `top_k` for each row's nearest neighbours, as a sparse matrix."
             for holder in {backend, loaded.home}:
-                holder.require_memory(8 * n * n, f"A {n:,} x {n:,} matrix of proximities", hint)
+                holder.require_memory(8 * n * m, f"A {n:,} x {m:,} matrix of proximities", hint)
         else:
-            top_k = min(whole_number(top_k, "top_k", 1), n)
+            top_k = min(whole_number(top_k, "top_k", 1), m)
             backend.require_memory(40 * n * top_k, "The sparse matrix", "Lower `top_k`.")
-        if flag(oob, "oob"):
+        if is_oob:
             loaded.require_bagging()
             loaded.require_training_rows()
             leaves, bits = _oob_leaves_and_bits(loaded)
         else:
-            leaves, bits = (
-                loaded.trees.leaves(loaded.runner, loaded.X),
-                backend.zeros((1, 0), "int64"),
-            )
+            leaves, bits = listed.leaves(), backend.zeros((1, 0), "int64")
         index = LeafIndex(leaves, loaded.trees, loaded.runner)
         if top_k is None:
-            kernel, outputs = _write_proximities, [backend.zeros((n, n))]
+            kernel, outputs = _write_proximities, [backend.zeros((n, m))]
         else:
             kernel = _keep_closest
             outputs = [backend.empty((n, top_k)), backend.empty((n, top_k), "int64")]
@@ -160,12 +174,13 @@ def proximity(
             loaded.runner,
             row_cost_of(index),
             lambda start, stop: (bits, *(out[start:stop, :] for out in outputs)),
+            None if Y is None else loaded.leaves(),
         )
         if top_k is None:
             return loaded.deliver(outputs[0])
         shares, rows = map(backend.to_host, outputs)
     is_kept = rows >= 0
     starts = np.cumulative_sum(is_kept.sum(axis=1), include_initial=True)
-    matrix = scipy.sparse.csr_array((shares[is_kept], rows[is_kept], starts), shape=(n, n))
+    matrix = scipy.sparse.csr_array((shares[is_kept], rows[is_kept], starts), shape=(n, m))
     matrix.sort_indices()
     return matrix

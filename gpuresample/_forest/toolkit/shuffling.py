@@ -1,9 +1,10 @@
 """Send out-of-bag rows down each tree again, with a group of features from another such row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuresample._backend import Array, ceil_div
 from gpuresample._backend.kernel import Team, f64, i64, solo_kernel, tile_of, u64
@@ -12,6 +13,7 @@ from gpuresample._draws.resampler import Resampler
 from ..layout import FEATURE_SHIFT, IS_SPLIT, LINK, ROW_BITS, ROW_MASK, VALUE
 from ..predict.descent import FlatTrees, child_for
 from ..predict.traversal import DESCENT_COST
+from .leaf_index import first_above
 from .on_device import ForestOnDevice
 
 # It differs from the stream of uniform bags, since the key may be the forest's own.
@@ -26,10 +28,16 @@ class _OobRows(NamedTuple):
     donors: Array
     #: The rows of one work item.
     part_size: int
+    #: Empty, or for one tree: (groups + 1, rows) VALUE of each row's leaf, wherever a group changes
+    #: it. The last row has that of its own leaf.
+    leaves: Array
 
 
 class _LabelledRows(NamedTuple):
+    #: For a sparse X, its cells in one row, with their features and where each row starts.
     X: Array
+    features: Array
+    starts: Array
     truth: Array
     weights: Array
     #: As in `ForestOnDevice`.
@@ -42,9 +50,19 @@ def _loss(value: float, truth: float, n_classes: int, leaf_classes: Array) -> fl
     return (value - truth) * (value - truth)
 
 
+def _cell(row: int, feature: int, data: _LabelledRows) -> float:
+    if data.starts.shape[0] == 0:
+        return data.X[u64(row), u64(feature)]
+    stop = data.starts[u64(row + 1)]
+    place = first_above(feature - 1, data.starts[u64(row)], stop, data.features)
+    is_listed = place < stop and data.features[u64(place)] == feature
+    return data.X[0, u64(place)] if is_listed else 0.0
+
+
 def _follow_row(
-    own: Array,
-    donor: Array,
+    row: int,
+    donor: int,
+    data: _LabelledRows,
     stamp: int,
     trees: FlatTrees,
     root: int,
@@ -61,10 +79,14 @@ def _follow_row(
     start = root
     while trees.links[u64(start + LINK)] & IS_SPLIT:
         link = trees.links[u64(start + LINK)]
-        feature = u64(link >> FEATURE_SHIFT)
-        child = child_for(own[feature], trees.values[u64(start + VALUE)], link, trees.sets)
-        other = child_for(donor[feature], trees.values[u64(start + VALUE)], link, trees.sets)
-        group = u64(group_of[feature])
+        feature = link >> FEATURE_SHIFT
+        child = child_for(
+            _cell(row, feature, data), trees.values[u64(start + VALUE)], link, trees.sets
+        )
+        other = child_for(
+            _cell(donor, feature, data), trees.values[u64(start + VALUE)], link, trees.sets
+        )
+        group = u64(group_of[u64(feature)])
         turns = i64(other != child) & i64(stamps[group] != stamp)
         stamps[group] = max(stamps[group], stamp * turns)
         detours[u64(count)] = other << ROW_BITS | i64(group)
@@ -93,13 +115,16 @@ def _shuffle_rows(
     for place in range(first, stop):
         if oob.rows[tree, place] >= _IN_BAG:
             break
-        row = u64(oob.rows[tree, place])
-        own = data.X[row]
-        donor = data.X[u64(oob.donors[tree, place] & ROW_MASK)]
-        value, count = _follow_row(own, donor, place + 1, trees, root, group_of, stamps, detours)
-        own_loss = _loss(value, data.truth[row], n_classes, data.leaf_classes)
-        rise = rises[item][i64(data.truth[row]) if n_classes > 0 else 0]
-        rise[rise.shape[0] - 1] += data.weights[row]
+        row = oob.rows[tree, place]
+        donor = oob.donors[tree, place] & ROW_MASK
+        value, count = _follow_row(
+            row, donor, data, place + 1, trees, root, group_of, stamps, detours
+        )
+        own_loss = _loss(value, data.truth[u64(row)], n_classes, data.leaf_classes)
+        rise = rises[item][i64(data.truth[u64(row)]) if n_classes > 0 else 0]
+        rise[rise.shape[0] - 1] += data.weights[u64(row)]
+        if oob.leaves.shape[0] > 0:
+            oob.leaves[oob.leaves.shape[0] - 1, place] = value
         # Each group's path takes one step before any takes the next, so that their loads overlap.
         while count > 0:
             kept = 0
@@ -109,11 +134,13 @@ def _shuffle_rows(
                 value = trees.values[u64(start + VALUE)]
                 link = trees.links[u64(start + LINK)]
                 if link & IS_SPLIT == 0:
-                    loss = _loss(value, data.truth[row], n_classes, data.leaf_classes)
-                    rise[u64(group)] += data.weights[row] * (loss - own_loss)
+                    loss = _loss(value, data.truth[u64(row)], n_classes, data.leaf_classes)
+                    rise[u64(group)] += data.weights[u64(row)] * (loss - own_loss)
+                    if oob.leaves.shape[0] > 0:
+                        oob.leaves[u64(group), place] = value
                 else:
-                    feature = u64(link >> FEATURE_SHIFT)
-                    cell = donor[feature] if group_of[feature] == group else own[feature]
+                    feature = link >> FEATURE_SHIFT
+                    cell = _cell(donor if group_of[u64(feature)] == group else row, feature, data)
                     detours[u64(kept)] = (
                         child_for(cell, value, link, trees.sets) << ROW_BITS | group
                     )
@@ -138,12 +165,25 @@ class Shuffler:
         self, loaded: ForestOnDevice, truth: np.ndarray, groups: list[set[int]], key: np.uint64
     ) -> None:
         self._loaded, backend = loaded, loaded.backend
-        X, self._n_groups = backend.contiguous(backend.to_float64(loaded.X)), len(groups)
-        self._data = _LabelledRows(X, backend.from_host(truth), loaded.weights, loaded.leaf_classes)
-        self._passes = [
-            (numbers, backend.from_host(places))
-            for numbers, places in _disjoint_passes(groups, loaded.X.shape[1])
-        ]
+        self._groups, self._n_groups, X = groups, len(groups), loaded.X
+        if issparse(X):
+            parts = (
+                np.append(X.data, 0)[None],
+                X.indices.astype(np.int32),
+                X.indptr.astype(np.int64),
+            )
+            cells = list(map(backend.from_host, parts))
+        else:
+            cells = [backend.contiguous(backend.to_float64(X))]
+            cells += [backend.empty(0, "int32"), backend.empty(0, "int64")]
+        self._data = _LabelledRows(
+            cells[0],
+            cells[1],
+            cells[2],
+            backend.from_host(truth),
+            loaded.weights,
+            loaded.leaf_classes,
+        )
         self._draws = Resampler(backend, 1 << 31, key, _STREAM)
         self._n_parts = ceil_div(loaded.n, backend.tuning.solo_rows)
 
@@ -156,34 +196,66 @@ class Shuffler:
         keys = rows | draws << ROW_BITS
         return xp.sort(rows, axis=1, stable=False), xp.sort(keys, axis=1, stable=False)
 
+    def _launch(self, trees: range, oob: _OobRows, n_groups: int, group_of: Array) -> Array:
+        """Return the (trees, classes, groups + 1) sums of `_shuffle_rows`."""
+        backend, forest = self._loaded.backend, self._loaded.trees
+        n_items = len(trees) * self._n_parts
+        rises = backend.zeros((n_items, forest.n_outputs, n_groups + 1))
+        arguments = oob, self._data, forest.flat.only(trees), group_of
+        workspace = backend.zeros((n_items, 2, n_groups + 1), "int64")
+        backend.launch(_shuffle_rows, n_items, *arguments, workspace, rises)
+        parts = backend.xp.reshape(rises, (len(trees), self._n_parts, *rises.shape[1:]))
+        return backend.xp.sum(parts, axis=1)
+
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the (trees, classes, groups) rises in loss, and the (trees, classes) weights."""
-        forest = self._loaded.trees
+        loaded, forest = self._loaded, self._loaded.trees
+        passes = [
+            (numbers, loaded.backend.from_host(places))
+            for numbers, places in _disjoint_passes(self._groups, loaded.X.shape[1])
+        ]
         step = max(1, _RESULT_BYTES // (8 * forest.n_outputs * (self._n_groups + 1)))
         for first in range(0, forest.n_trees, step):
-            sums = self._sums(range(first, min(first + step, forest.n_trees)))
+            sums = self._sums(range(first, min(first + step, forest.n_trees)), passes)
             yield sums[..., :-1], sums[..., -1]
 
-    def _sums(self, trees: range) -> np.ndarray:
+    def _sums(self, trees: range, passes: list[tuple[list[int], Array]]) -> np.ndarray:
         loaded, backend, forest = self._loaded, self._loaded.backend, self._loaded.trees
         out = np.empty((len(trees), forest.n_outputs, self._n_groups + 1))
 
         def shuffle(start: int, stop: int) -> None:
-            some, n_items = trees[start:stop], (stop - start) * self._n_parts
-            oob = _OobRows(*self.orders(some), backend.tuning.solo_rows)
-            for numbers, group_of in self._passes:
-                rises = backend.zeros((n_items, forest.n_outputs, len(numbers) + 1))
-                backend.launch(
-                    _shuffle_rows,
-                    n_items,
-                    *(oob, self._data, forest.flat.only(some), group_of),
-                    backend.zeros((n_items, 2, len(numbers) + 1), "int64"),
-                    rises,
-                )
-                parts = backend.xp.reshape(rises, (len(some), self._n_parts, *rises.shape[1:]))
-                out[start:stop, :, [*numbers, -1]] = backend.to_host(backend.xp.sum(parts, axis=1))
+            some = trees[start:stop]
+            oob = _OobRows(*self.orders(some), backend.tuning.solo_rows, backend.empty((0, 0)))
+            for numbers, group_of in passes:
+                sums = self._launch(some, oob, len(numbers), group_of)
+                out[start:stop, :, [*numbers, -1]] = backend.to_host(sums)
 
         tree_bytes = 48 * loaded.n + 3 * out[0].nbytes * self._n_parts
         batch = backend.batch_size(cost=3 * DESCENT_COST * loaded.n, n_bytes=tree_bytes, large=True)
         loaded.runner.run(shuffle, len(trees), batch, label="trees")
         return out
+
+    def rises(self, tree: int, error: Callable[[np.ndarray, np.ndarray], float]) -> np.ndarray:
+        """Return each group's rise in one tree's ``error(leaves' VALUE, rows)``."""
+        loaded, backend, one = self._loaded, self._loaded.backend, range(tree, tree + 1)
+        links = loaded.forest._nodes[slice(*loaded.forest._roots[tree : tree + 2]), LINK]
+        features = set((links >> FEATURE_SHIFT).tolist())
+        used = [n for n, group in enumerate(self._groups) if not group.isdisjoint(features)] or [0]
+        orders, rises = self.orders(one), np.zeros(self._n_groups)
+        rows = backend.to_host(orders[0])[0]
+        rows, own_error = rows[rows < _IN_BAG], None
+        step = max(1, _RESULT_BYTES // (8 * loaded.n))
+        for some in (used[first : first + step] for first in range(0, len(used), step)):
+            groups = [self._groups[number] for number in some]
+            for numbers, places in _disjoint_passes(groups, loaded.X.shape[1]):
+                leaves = backend.zeros((len(numbers) + 1, len(rows))) + np.nan
+                oob = _OobRows(*orders, backend.tuning.solo_rows, leaves)
+                self._launch(one, oob, len(numbers), backend.from_host(places))
+                *changed, own = backend.to_host(leaves)
+                own_error = error(own, rows) if own_error is None else own_error
+                for number, values in zip(numbers, changed, strict=True):
+                    if not (is_same := np.isnan(values) | (values == own)).all():
+                        rises[some[number]] = (
+                            error(np.where(is_same, own, values), rows) - own_error
+                        )
+        return rises + 0 * (own_error or 0)  # NaN if the tree has no score

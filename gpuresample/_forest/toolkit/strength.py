@@ -8,9 +8,10 @@ import numpy as np
 from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
 from gpuresample._display.tables import Tabular
 
-from ..base import Forest, Where
+from ..base import Where
 from ..predict.traversal import DeviceTrees
 from .errors import default_errors
+from .models import Model
 from .on_device import ForestOnDevice, no_oob_rows, on_device
 
 
@@ -74,7 +75,7 @@ def _mean_and_variance(loaded: ForestOnDevice, values: Array) -> tuple[float, fl
 @takes_tensors
 @finishes_on_cpu
 def strength_and_correlation(
-    forest: Forest,
+    forest: Any,
     X: Any,
     y: Any,
     *,
@@ -87,7 +88,7 @@ def strength_and_correlation(
     Parameters
     ----------
     forest, X, y
-        A forest with bagging, and the data that it was fitted on.
+        A forest with bagging, alone or in a pipeline or search, and the data that it was fitted on.
     device, n_jobs, progress : optional
         By default the forest's.
 
@@ -99,7 +100,8 @@ def strength_and_correlation(
     >>> gr.strength_and_correlation(forest, X, y).strength > 0.7
     True
     """
-    with on_device(forest, X, Where(device, n_jobs, progress)) as loaded:
+    forest = (model := Model(forest)).forest
+    with on_device(forest, model.training_rows(X, y), Where(device, n_jobs, progress)) as loaded:
         loaded.require_bagging()
         backend, xp, n_classes = loaded.backend, loaded.backend.xp, loaded.trees.n_classes
         truth = backend.from_host(loaded.training_targets(y))

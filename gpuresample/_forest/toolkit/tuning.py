@@ -29,7 +29,8 @@ from ..predict.traversal import DeviceTrees
 from ..training import Training
 from ..trees import Collector
 from .errors import OobError
-from .on_device import other_data, require_forest, require_groups_bagged
+from .models import Model
+from .on_device import other_data, require_groups_bagged, require_one_target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +90,7 @@ def _training(
 
 @takes_tensors
 def tune_max_features(
-    forest: Forest,
+    forest: Any,
     X: Any,
     y: Any,
     *,
@@ -125,7 +126,7 @@ def tune_max_features(
     >>> gr.tune_max_features(forest, *load_diabetes(return_X_y=True)).best_max_features < 10
     True
     """
-    require_forest(forest)
+    forest = (model := Model(forest)).forest
     require_groups_bagged(forest)
     if y is None:
         raise ValueError("`y` is None. Pass the training targets.")
@@ -133,6 +134,7 @@ def tune_max_features(
         is_list = np.iterable(candidates) and not isinstance(candidates, str)
         if not (is_list and (candidates := list(candidates))):
             raise ValueError(f"`candidates` must list values of max_features, not {candidates!r}.")
+    X = model.training_rows(X, y)
     key = forest._key if forest.__sklearn_is_fitted__() else key_of(forest.random_state)
     read = partial(
         _training, forest, X, y, sample_weight, groups, key, Where(device, n_jobs, progress)
@@ -145,6 +147,7 @@ def _search(
     forest: Forest, read: Callable[[], Training], candidates: Any, scoring: Any, home: Backend
 ) -> MaxFeaturesSearch:
     training = read()
+    require_one_target(training.targets.n_targets)
     if not training.bags.n_draws:
         raise ValueError("Tuning needs `bootstrap=True`; without it no row is out of bag.")
     p, runner, votes = training.X.shape[1], training.runner, forest._votes

@@ -1,4 +1,4 @@
-"""What the least-squares and the logistic route share: which features to use for which folds."""
+"""What the routes of linear models share: which features to use for which folds."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -50,12 +50,13 @@ def centred_form(candidate: Candidate, data: Dataset, folds: Folds) -> Candidate
 
 
 class LinearModelRoute(Route):
-    """Folds of a partition share one design where that is exact; any other fold gets its own."""
+    """Folds share one design where that is exact; any other fold gets its own."""
 
     takes_sample_weight = True
-    #: Only a penalty on the squared coefficients lets wide data be rotated, and lets folds share
-    #: one design before a last scaler. `Products.penalty` then weights each coefficient.
-    has_l2_penalty: ClassVar[bool] = False
+    #: Whether it can do a last scaler's work from the variances in `Products.penalty`.
+    standardises: ClassVar[bool] = False
+    #: Whether rotating the features changes no prediction, which makes wide data narrow.
+    is_rotatable = False
 
     def __init__(self, data: Dataset, folds: Folds, candidates: list[Candidate]) -> None:
         super().__init__(data, folds, candidates)
@@ -73,7 +74,7 @@ class LinearModelRoute(Route):
         top = self.solved[-1]
         self.shared_steps, self.standardise = top.steps, False
         if (
-            self.has_l2_penalty
+            self.standardises
             and top.steps
             and isinstance(top.steps[-1], Scale)
             and top.intercept
@@ -93,8 +94,8 @@ class LinearModelRoute(Route):
         return 8 * 12 * self.width * min(self.width, self.folds.n)
 
     @property
-    @abstractmethod
-    def _targets(self) -> Array | None: ...
+    def _targets(self) -> Array | None:
+        return self.data.y
 
     @abstractmethod
     def _fit(
@@ -106,8 +107,8 @@ class LinearModelRoute(Route):
     def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels | None]:
         """Fit each fold on the shared design; None where that would not be exact."""
 
-    @abstractmethod
-    def _set_attributes(self, estimator: Any, models: LinearModels) -> None: ...
+    def _set_attributes(self, estimator: Any, models: LinearModels) -> None:
+        raise NotImplementedError
 
     def _design(self, steps: tuple[Step, ...], intercept: bool, rows: Rows) -> Design:
         features = self.data.features(steps, rows)
@@ -117,6 +118,9 @@ class LinearModelRoute(Route):
     def _host_weights(self) -> np.ndarray | None:
         weights = self.data.weights
         return None if weights is None else self.backend.to_host(weights)[:, 0]
+
+    def total_weight(self, rows: Rows) -> float:
+        return len(rows) if self._host_weights is None else self._host_weights[as_index(rows)].sum()
 
     def _weighted(self, rows: Rows) -> Rows:
         """Return the rows that have a weight."""
@@ -135,7 +139,7 @@ class LinearModelRoute(Route):
         return Products.of_rows(self.design, self.all_rows, self.standardise)
 
     def run(self, consumer: PredictionConsumer) -> None:
-        rotated = self._in_row_space() if self.has_l2_penalty else None
+        rotated = self._in_row_space() if self.is_rotatable else None
         (rotated or self)._run_folds(range(len(self.folds)), consumer)
 
     def _in_row_space(self) -> "LinearModelRoute | None":
@@ -156,7 +160,7 @@ class LinearModelRoute(Route):
     def _run_folds(self, folds: Iterable[int], consumer: PredictionConsumer) -> None:
         everyone = slice(0, len(self.candidates))
         is_tall = self.solved[-1].width(self.data) < self.folds.smallest_train
-        for run in self.folds.partitions(folds):
+        for run in self.folds.groups(folds):
             alone = run
             if len(run) > 1 and self.is_shareable and is_tall and self._all_have_weight(run):
                 alone = []
@@ -179,9 +183,11 @@ class LinearModelRoute(Route):
                     consumer.fail(fold, str(error))
 
     def _all_have_weight(self, run: list[int]) -> bool:
-        """Tell whether every fold of a partition trains on some weight."""
+        """Tell whether every fold of a group trains on some weight."""
         if self._host_weights is None:
             return True
+        if not self.folds.trains_on_rest(run[0]):
+            return all(self._host_weights[self.folds.train(fold)].any() for fold in run)
         most = max(np.count_nonzero(self._host_weights[as_index(self.folds.test(f))]) for f in run)
         return bool(most < np.count_nonzero(self._host_weights))
 

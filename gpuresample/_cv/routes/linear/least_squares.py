@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.linear_model import LinearRegression, Ridge
 
-from gpuresample._backend import Array, Rows
+from gpuresample._backend import Rows
 from gpuresample._linalg.blocks import block_rows, for_blocks
 from gpuresample._linalg.design import Design, LinearModels
 from gpuresample._linalg.features import Powers, Step
@@ -29,7 +29,7 @@ class LeastSquaresRoute(LinearModelRoute):
         LinearRegression: {"fit_intercept", "copy_X", "tol", "n_jobs"},
         Ridge: {"alpha", "fit_intercept", "copy_X", *SOLVER_SETTINGS},
     }
-    has_l2_penalty = True
+    standardises = is_rotatable = True
 
     @classmethod
     def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
@@ -49,10 +49,6 @@ class LeastSquaresRoute(LinearModelRoute):
         if (centred or candidate).width(data) < folds.smallest_train:
             steps = tuple(replace(s, degree=-1) if isinstance(s, Powers) else s for s in steps)
         return steps, candidate.intercept, centred is None
-
-    @property
-    def _targets(self) -> Array:
-        return self.data.y
 
     def _bases(
         self, products: Products, candidates: list[Candidate]

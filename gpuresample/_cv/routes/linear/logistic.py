@@ -1,14 +1,16 @@
 """The route of LogisticRegression."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from copy import copy
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils.class_weight import compute_class_weight
 
-from gpuresample._backend import Rows
+from gpuresample._backend import Array, Rows
 from gpuresample._backend.lazy import cached_property
 from gpuresample._linalg.design import Design, LinearModels
 from gpuresample._linalg.features import Step
@@ -90,9 +92,9 @@ class LogisticRoute(LinearModelRoute):
     name = "logistic"
     estimators: ClassVar = {
         LogisticRegression: {"C", "alpha", "penalty", "fit_intercept", "warm_start", "n_jobs"}
-        | SOLVER_SETTINGS
+        | {"class_weight", *SOLVER_SETTINGS}
     }
-    gives_logits = has_l2_penalty = True
+    gives_logits = standardises = is_rotatable = True
 
     @classmethod
     def candidate(cls, model: Any, steps: tuple[Step, ...]) -> Candidate:
@@ -106,7 +108,9 @@ class LogisticRoute(LinearModelRoute):
         if has_c and alpha != 1:
             raise unsupported(model, "alpha")
         strength = 0.0 if penalty is None else 1 / float(model.C) if has_c else float(alpha)
-        return Candidate(cls, steps, strength, bool(model.fit_intercept))
+        by_class = model.class_weight
+        by_class = tuple(by_class.items()) if isinstance(by_class, dict) else by_class
+        return Candidate(cls, steps, strength, bool(model.fit_intercept), by_class)
 
     @classmethod
     def products_per_cell(cls, n: int, width: int, n_fits: int) -> float:
@@ -121,10 +125,12 @@ class LogisticRoute(LinearModelRoute):
             reason = NoRouteError(f"more than {_MAX_PARAMETERS:,} logistic coefficients")
             reason.suits_threads = True
             raise reason
+        if isinstance(candidate.options, tuple):
+            _given_class_weights(candidate.options, data)
 
     @classmethod
     def family(cls, candidate: Candidate, data: Dataset, folds: Folds) -> Hashable:
-        return candidate.steps, candidate.intercept, candidate.strength > 0
+        return candidate.steps, candidate.intercept, candidate.strength > 0, candidate.options
 
     @property
     def _targets(self) -> None:
@@ -141,6 +147,17 @@ class LogisticRoute(LinearModelRoute):
             codes = codes[self._host_weights[as_index(rows)] > 0]
         return np.bincount(codes, minlength=self.data.n_classes)
 
+    def _class_weights(self, rows: Rows) -> np.ndarray:
+        """Return the weight of each class's rows in a fit to these rows."""
+        choice: Any = self.candidates[0].options
+        if choice != "balanced":
+            return _given_class_weights(choice, self.data)
+        index, weights = as_index(rows), self._host_weights
+        totals = np.bincount(
+            self._codes[index], None if weights is None else weights[index], self.data.n_classes
+        )
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+
     def _path(
         self,
         design: Design,
@@ -150,19 +167,22 @@ class LogisticRoute(LinearModelRoute):
         penalty: np.ndarray,
     ) -> _Path:
         directions = basis.directions(design.lead)
-        total = self._total_weight(rows)
+        total = self.total_weight(rows)
         constant = np.eye(len(directions), design.lead)
         directions = np.c_[constant, np.sqrt(total) * directions[:, directions.any(axis=0)]]
         if directions.shape[1] == 0:  # no intercept, and only zeros
             directions = np.zeros((len(directions), 1))
         codes = self.backend.from_host((np.cumsum(present) - 1)[self._codes])
+        if self.candidates[0].options is not None:
+            # Only the likelihood has them, since a scaler's variances are not weighted.
+            design, weights = copy(design), self._class_weights(rows)[self._codes, None]
+            design.weights = self.backend.from_host(weights) * (
+                1.0 if design.weights is None else design.weights
+            )
         likelihood = Likelihood(design, rows, codes, int(present.sum()), directions)
         return _Path(
             likelihood, self.strengths, _with_intercept(penalty, design), int(basis.rank[0])
         )
-
-    def _total_weight(self, rows: Rows) -> float:
-        return len(rows) if self._host_weights is None else self._host_weights[as_index(rows)].sum()
 
     @property
     def _whitening_penalty(self) -> float:
@@ -236,21 +256,46 @@ class LogisticRoute(LinearModelRoute):
         is_near[~is_near] = np.linalg.norm(stretch[~is_near], 2, axis=(1, 2)) < _MAX_STRETCH
         return is_near & (training.rank == self._all_rows_basis.rank)
 
+    def _fold_weights(self, folds: list[int]) -> Callable[[Array, Rows], Array]:
+        """Return `Likelihood.cell_weights`: each fold's weights over those of a fit to all rows."""
+        backend, xp, n = self.backend, self.backend.xp, self.folds.n
+        if is_partition := self.folds.trains_on_rest(folds[0]):
+            table = np.full(n, len(folds))  # the fold that leaves each row out
+            for cell, fold in enumerate(folds):
+                table[as_index(self.folds.test(fold))] = cell
+        else:
+            table = np.stack([np.bincount(self.folds.train(f), minlength=n) for f in folds], axis=1)
+        by_row, by_class = backend.from_host(table), None
+        if self.candidates[0].options == "balanced":
+            own = np.stack([self._class_weights(self.folds.train(fold)) for fold in folds])
+            by_class = backend.from_host(own / self._class_weights(self.all_rows))
+
+        def weights(cells: Array, rows: Rows) -> Array:
+            some = backend.take_rows(by_row, rows)
+            counts = some != cells[:, None] if is_partition else xp.take(some.mT, cells, axis=0)
+            if by_class is None:
+                return backend.to_float64(counts)
+            codes = backend.take_rows(self.data.y, rows)[:, 0]
+            factors = xp.take(xp.take(by_class, cells, axis=0), codes, axis=1)
+            return backend.to_float64(counts) * factors
+
+        return weights
+
     def _fit_together(self, folds: list[int], products: Products) -> Iterator[LinearModels | None]:
         """Start from the fit to all rows, if the fold has one optimum. Else test rows leak in."""
-        design, tests = self.design, [self.folds.test(fold) for fold in folds]
-        counts = self._all_class_counts - [self._class_counts(test) for test in tests]
+        design = self.design
+        if self.folds.trains_on_rest(folds[0]):
+            counts = self._all_class_counts - [
+                self._class_counts(self.folds.test(fold)) for fold in folds
+            ]
+        else:
+            counts = np.array([self._class_counts(self.folds.train(fold)) for fold in folds])
         is_unique = (counts > 0).all(axis=1) & ~products.is_far
         is_unique &= self._resembles_all_rows(products.basis(design.features.width, 0))
         cells, solved = np.flatnonzero(is_unique), {}
         if len(cells):
-            path, row_cells = self._shared_path, np.full(self.folds.n, len(folds))
-            for cell, test in enumerate(tests):
-                row_cells[as_index(test)] = cell
-            backend, left_out_by = self.backend, self.backend.from_host(row_cells)
-            path.likelihood.cell_weights = lambda cells, rows: backend.to_float64(
-                backend.take_rows(left_out_by, rows) != cells[:, None]
-            )
+            path = self._shared_path
+            path.likelihood.cell_weights = self._fold_weights(folds)
             shares = counts[cells].sum(axis=1) / self._all_class_counts.sum()
             coefficients, converged = path.solve(
                 _with_intercept(products.penalty[cells], design), cells, shares
@@ -263,6 +308,16 @@ class LogisticRoute(LinearModelRoute):
         logits = slice(int(self.data.n_classes == 2), None)
         estimator.coef_, estimator.intercept_ = (part[logits] for part in models.unshifted(0))
         estimator.classes_ = self.data.classes
+
+
+def _given_class_weights(pairs: Any, data: Dataset) -> np.ndarray:
+    try:
+        weights = compute_class_weight(dict(pairs), classes=data.classes, y=data.classes)
+    except (TypeError, ValueError) as error:
+        raise NoRouteError("`class_weight` does not match the classes") from error
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise NoRouteError("a class has no positive weight")
+    return weights
 
 
 def _with_intercept(penalty: np.ndarray, design: Design) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Hand a fitted forest to other libraries."""

@@ -1,0 +1,120 @@
+"""Build one of scikit-learn's forests from ours."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble, tree
+
+from gpuresample._backend import plain_option
+from gpuresample._sklearn import decision_tree
+
+from ..parameters import is_by_class, n_features_to_try
+from .nodes import Nodes, Sizes
+
+_LARGEST = np.finfo(np.float64).max
+_COPIED = ["classes_", "n_classes_", "n_outputs_", "n_features_in_", "feature_names_in_"]
+_COPIED += ["oob_score_", "oob_prediction_", "oob_decision_function_"]
+# The share of a feature's thresholds, and so of its rows, that float32 may blur without a warning.
+_BLURRED_SHARE = 0.01
+
+
+def _is_short(thresholds: np.ndarray) -> np.ndarray:
+    """Mark those that lie between whole numbers or float32 values, which no rounding moves."""
+    return thresholds.view(np.int64) & 0xFFFF == 0
+
+
+def _for_float32(thresholds: np.ndarray) -> np.ndarray:
+    """Return thresholds that send values the same way once they are rounded to float32.
+
+    Only the values that round as the threshold does are in doubt. On a grid of decimals they are
+    common, so the shortest decimal among them decides.
+    """
+    with np.errstate(all="ignore"):
+        nearest = thresholds.astype(np.float32)
+        digits = 5 - np.floor(np.log10(np.abs(thresholds)))
+        up, down = 10 ** np.maximum(digits, 0), 10 ** np.maximum(-digits, 0)
+        decimal = np.round(thresholds * up / down) * down / up
+        is_decimal = (decimal.astype(np.float32) == nearest) & ~_is_short(thresholds)
+    goes_left = np.where(is_decimal, decimal, nearest) <= thresholds
+    stays = goes_left == (nearest <= thresholds)
+    moved = np.where(goes_left, nearest, np.nextafter(nearest.astype(float), -np.inf))
+    return np.where(thresholds == _LARGEST, np.inf, np.where(stays, thresholds, moved))
+
+
+def _warn_of_blur(nodes: Nodes, names: Any) -> None:
+    is_long = nodes.is_split & ~_is_short(nodes.numbers) & (nodes.numbers < _LARGEST)
+    # One tree shows how closely a feature's thresholds lie, and whole numbers count if large.
+    is_long |= nodes.is_split & (np.abs(nodes.numbers) > 2**24) & (nodes.numbers < _LARGEST)
+    first = next(nodes.each_tree())
+    pairs = np.unique(np.c_[nodes.features[first], nodes.numbers[first]][is_long[first]], axis=0)
+    features, thresholds = pairs[:, 0].astype(int), pairs[:, 1]
+    # Neighbours that differ only by rounding are the same threshold.
+    gaps, steps = np.diff(thresholds), np.abs(thresholds[1:]) * 2.0**-23
+    is_counted = (np.diff(features) == 0) & (gaps > 1e-6 * steps)
+    counts = np.bincount(features[1:][is_counted])
+    shares = np.bincount(features[1:][is_counted], (gaps < steps)[is_counted]) / np.maximum(
+        counts, 1
+    )
+    if len(blurred := np.flatnonzero((shares > _BLURRED_SHARE) & (shares * counts > 2))):
+        warnings.warn(
+            "scikit-learn rounds X to float32, which is too coarse for column "
+            f"{names[blurred[0]]!r}"
+            ", so some predictions will differ. Subtract its offset, or use `to_treelite`.",
+            stacklevel=4,
+        )
+
+
+def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
+    names = getattr(forest, "feature_names_in_", range(forest.n_features_in_))
+    if nodes.is_set.any():
+        raise ValueError(
+            f"Column {names[nodes.features[nodes.is_set.argmax()]]!r} is split into sets of "
+            "categories, which scikit-learn's trees cannot hold. Use `to_treelite`, or fit the "
+            "forest on one-hot or ordinal codes."
+        )
+    _warn_of_blur(nodes, names)
+    model = (
+        ensemble.RandomForestClassifier if nodes.n_classes else ensemble.RandomForestRegressor
+    )()
+    kind = tree.DecisionTreeClassifier if nodes.n_classes else tree.DecisionTreeRegressor
+    params = {
+        name: value.lower() if isinstance(value, str) else value
+        for name, value in plain_option(forest.get_params()).items()
+        if name in model.get_params() and name not in ("random_state", "warm_start")
+    }
+    params["max_samples"] = None if is_by_class(forest.max_samples) else params["max_samples"]
+    model.set_params(**params | {"n_estimators": nodes.trees.n_trees})
+    vars(model).update({name: getattr(forest, name) for name in _COPIED if hasattr(forest, name)})
+
+    values, impurities = nodes.filled(sizes, is_entropy=model.criterion in ("entropy", "log_loss"))
+    if forest._votes:
+        values = np.where(nodes.is_split[:, None], values, nodes.leaf_values(as_votes=True))
+    values = values[:, None, :] if nodes.n_classes else values[:, :, None]
+    fields = dict(zip(("left_child", "right_child"), nodes.children(), strict=True)) | {
+        "feature": np.where(nodes.is_split, nodes.features, -2),
+        "threshold": np.where(nodes.is_split, _for_float32(nodes.numbers.copy()), -2),
+        "impurity": impurities,
+        "n_node_samples": sizes.rows,
+        "weighted_n_node_samples": sizes.weights,
+        "missing_go_to_left": nodes.is_split & (nodes.missing_right == 0),
+    }
+    p, settings = (
+        forest.n_features_in_,
+        {k: params[k] for k in model.estimator_params if k in params},
+    )
+    shared: dict[str, Any] = {"n_features_in_": p, "n_outputs_": forest.n_outputs_}
+    shared["max_features_"] = n_features_to_try(forest.max_features, p)
+    if nodes.n_classes:
+        shared |= {
+            "classes_": np.arange(float(nodes.n_classes)),
+            "n_classes_": np.intp(nodes.n_classes),
+        }
+    model.estimator_, model.estimators_ = kind(), []
+    for own in nodes.each_tree():
+        columns = {name: column[own] for name, column in fields.items()}
+        model.estimators_.append(one := kind(**settings))
+        vars(one).update(
+            shared, tree_=decision_tree(p, values[own], nodes.depths[own].max(), **columns)
+        )
+    return model
