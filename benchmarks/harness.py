@@ -13,7 +13,17 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ["bootstrap", "studies", "functions", "cv", "forest", "tables", "toolkit", "scaling"]
+SUITES = [
+    "bootstrap",
+    "studies",
+    "functions",
+    "cv",
+    "selection",
+    "forest",
+    "tables",
+    "toolkit",
+    "scaling",
+]
 HEADER = (
     "| Work | Our time | Peer | Its time | Ratio | Target | Peak MB: ours, its "
     "| Result: ours, its |\n|---|--:|---|--:|--:|--:|--:|--:|"

@@ -6,7 +6,8 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 import gpuresample as gr
@@ -80,6 +81,8 @@ def _cross_validation(device: str) -> list[Any]:
         gr.loocv(X, Y, alpha=[0, 10], degree=[1, 2], device=device).mse,
         predict(Ridge(), X, Y),
         predict(LogisticRegression(), X, CLASSES, method="predict_proba"),
+        predict(Lasso(0.01), X, Y),
+        predict(QuadraticDiscriminantAnalysis(), X, CLASSES, method="predict_proba"),
         predict(KNeighborsRegressor(), X, Y),
         predict(KNeighborsRegressor(), X[:, :1], Y),
     ]
@@ -95,12 +98,15 @@ def _forests(device: str) -> list[Any]:
 def _toolkit(device: str) -> list[Any]:
     rows, y = X[:300], Y[:300]
     forest = gr.RandomForestRegressor(12, random_state=0, device=device).fit(rows, y)
+    classifier = gr.RandomForestClassifier(4, random_state=0, device=device).fit(
+        rows, CLASSES[:300]
+    )
     imputer = gr.ProximityImputer(forest, max_iter=1)
     return [
         gr.oob_curve(forest, rows, y).error,
         gr.oob_importance(forest, rows, y).importances_mean,
         gr.proximity(forest, rows),
-        gr.outlier_scores(forest, rows),
+        gr.outlier_scores(classifier, rows, CLASSES[:300]),
         gr.predict_quantiles(forest, rows, y, X[300:400], [0.1, 0.9]),
         imputer.fit_transform(np.where(rows > 2, np.nan, rows)),
     ]

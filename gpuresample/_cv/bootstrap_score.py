@@ -229,7 +229,9 @@ def bootstrap_score(
         parts.append(scores)
         routing = found or routing
     scores = np.concatenate(parts)
+    # These advise on folds.
     task.drop_warnings(UndefinedMetricWarning)
+    task.drop_warnings(RuntimeWarning)
     if n_undefined := int(np.isnan(scores).sum()):
         why = "their fit fails, or the rows that they lack are too few or of one class"
         if n_undefined == count:

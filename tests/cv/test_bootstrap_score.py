@@ -23,7 +23,7 @@ CASES = {
     "ridge": (Ridge(), 0, None, "least squares"),
     "lasso": (Lasso(0.1, tol=1e-12), 0, "neg_mean_absolute_error", "lasso"),
     "logistic": (make_pipeline(StandardScaler(), logistic()), 2, "neg_brier_score", "logistic"),
-    "balanced": (logistic(class_weight="balanced"), 3, "neg_log_loss", "logistic"),
+    "balanced": (logistic(class_weight="balanced"), 2, "neg_log_loss", "logistic"),
     "tree": (DecisionTreeClassifier(random_state=0), 3, None, "refit"),
     "own scorer": (Ridge(), 0, lambda model, X, y: model.score(X, y), "refit"),
 }

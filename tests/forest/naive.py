@@ -7,6 +7,8 @@ from sklearn.base import clone
 
 import gpuresample as gr
 
+from .oracle import stored_leaves
+
 
 def counts_of(forest):
     return np.array(

@@ -53,7 +53,7 @@ def treelite_model(forest: Any, nodes: Nodes, sizes: Sizes | None) -> Any:
         everyone = np.ones(len(values), np.uint8)
         known = {"data_count": sizes.rows.astype(np.uint64), "data_count_present": everyone}
         known |= {"sum_hess": sizes.weights, "sum_hess_present": everyone}
-    columns = known | {
+    columns: dict[str, Any] = known | {
         "node_type": np.select(
             [nodes.is_set, nodes.is_split], [_BY_SET, _BY_THRESHOLD], _LEAF
         ).astype(np.int8),
