@@ -72,6 +72,15 @@ class BootstrapResult(ByOutput):
     block_length
         Under a block scheme, the length that was given or chosen; a tuple of them for independent
         samples. Else None.
+
+    Examples
+    --------
+    >>> x = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    >>> result = gr.bootstrap(x, "mean", rng=0)
+    >>> result.method
+    'expanded BCa'
+    >>> np.round(result.interval(0.9), 1)
+    array([3.1, 5.8])
     """
 
     statistic: Any

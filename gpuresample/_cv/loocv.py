@@ -59,6 +59,14 @@ class LoocvResult(Tabular):
         That candidate's leverages, and its held-out residuals and predictions, per row.
     device : str
         Where it ran.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> result = gr.loocv(X, y, alpha=[0.001, 1, 10])
+    >>> result.mse.round()
+    array([3001., 3328., 4851.])
     """
 
     __module__ = "gpuresample"

@@ -35,6 +35,12 @@ class PermutationTestResult(ByOutput):
         Where the statistics were computed, and how.
     arms
         With ``by``, the labels in the order in which the statistic takes them; else None.
+
+    Examples
+    --------
+    >>> result = gr.permutation_test(([5, 6, 7, 9], [1, 2, 3, 4]), "t")
+    >>> result.is_exact, result.n_resamples, round(float(result.pvalue), 3)
+    (True, 70, 0.029)
     """
 
     __module__ = "gpuresample"

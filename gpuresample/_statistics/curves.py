@@ -149,5 +149,12 @@ def average_precision(pos_label: Any = None, *, average: str = "macro") -> Stati
     """The average precision of ``(y_true, scores)``, which are as in `roc_auc`.
 
     Two classes other than 0 and 1 need ``pos_label``.
+
+    Examples
+    --------
+    >>> truth, chances = [0, 0, 1, 1, 1] * 20, [0.1, 0.6, 0.4, 0.7, 0.9] * 20
+    >>> result = gr.bootstrap((truth, chances), gr.stats.average_precision(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.92, 0.86, 0.95])
     """
     return _Area("average_precision", pos_label, one_of(average, "average", ("macro", "weighted")))

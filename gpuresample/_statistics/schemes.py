@@ -65,6 +65,13 @@ class Stratified(Scheme):
     Parameters
     ----------
     labels : one label per row, or the name of a frame's column
+
+    Examples
+    --------
+    >>> income, region = [1, 2, 3, 2, 11, 12, 14, 13], ["north"] * 4 + ["south"] * 4
+    >>> scheme = gr.schemes.Stratified(region)
+    >>> round(float(gr.bootstrap(income, "mean", rng=0, scheme=scheme).standard_error), 2)
+    0.38
     """
 
     labels: Any
@@ -82,6 +89,13 @@ class Clustered(Scheme):
     groups : one label per row, or the name of a frame's column
     strata : the same, optional
         Clusters are then resampled within strata. No cluster may span two.
+
+    Examples
+    --------
+    >>> spent, user = [1, 2, 5, 6, 3, 3, 8, 9, 4, 5], [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+    >>> scheme = gr.schemes.Clustered(user)
+    >>> round(float(gr.bootstrap(spent, "mean", rng=0, scheme=scheme).standard_error), 2)
+    1.07
     """
 
     groups: Any
@@ -114,6 +128,13 @@ class MovingBlock(BlockScheme):
     """Join blocks of ``length`` consecutive rows (Künsch 1989). The ends are drawn less often.
 
     With no length, one is chosen from the data, as for the other block schemes.
+
+    Examples
+    --------
+    >>> series = np.sin(np.arange(200) / 3)
+    >>> scheme = gr.schemes.MovingBlock(10)
+    >>> round(float(gr.bootstrap(series, "mean", rng=0, scheme=scheme).standard_error), 2)
+    0.1
     """
 
     length: int | None = None
@@ -129,14 +150,30 @@ class MovingBlock(BlockScheme):
 
 
 class CircularBlock(MovingBlock):
-    """Join blocks of ``length`` consecutive rows, which go on from the last row to the first."""
+    """Join blocks of ``length`` consecutive rows, which go on from the last row to the first.
+
+    Examples
+    --------
+    >>> series = np.sin(np.arange(200) / 3)
+    >>> scheme = gr.schemes.CircularBlock(10)
+    >>> round(float(gr.bootstrap(series, "mean", rng=0, scheme=scheme).standard_error), 2)
+    0.1
+    """
 
     _wraps = True
 
 
 @dataclass(frozen=True, repr=False)
 class StationaryBlock(BlockScheme):
-    """Join circular blocks of geometric lengths about ``mean_length`` (Politis and Romano 1994)."""
+    """Join circular blocks of geometric lengths about ``mean_length`` (Politis and Romano 1994).
+
+    Examples
+    --------
+    >>> series = np.sin(np.arange(200) / 3)
+    >>> scheme = gr.schemes.StationaryBlock(10)
+    >>> round(float(gr.bootstrap(series, "mean", rng=0, scheme=scheme).standard_error), 2)
+    0.07
+    """
 
     mean_length: float | None = None
 
@@ -152,7 +189,15 @@ class StationaryBlock(BlockScheme):
 
 
 class Bayesian(Scheme):
-    """Give the rows Dirichlet weights that sum to n (Rubin 1981). No row ever drops out."""
+    """Give the rows Dirichlet weights that sum to n (Rubin 1981). No row ever drops out.
+
+    Examples
+    --------
+    >>> x = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    >>> scheme = gr.schemes.Bayesian()
+    >>> round(float(gr.bootstrap(x, "mean", rng=0, scheme=scheme).standard_error), 2)
+    0.68
+    """
 
     _defines_bca = False
     _draws = DirichletWeights
@@ -160,14 +205,31 @@ class Bayesian(Scheme):
 
 
 class Poisson(Scheme):
-    """Count each row a Poisson(1) number of times. Sums then stream through a memory map."""
+    """Count each row a Poisson(1) number of times. Sums then stream through a memory map.
+
+    Examples
+    --------
+    >>> x = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    >>> scheme = gr.schemes.Poisson()
+    >>> round(float(gr.bootstrap(x, "mean", rng=0, scheme=scheme).standard_error), 2)
+    0.74
+    """
 
     _defines_bca = False
     _draws = PoissonCounts
 
 
 class Residual(Scheme):
-    """For `gpuresample.stats.ols`: keep X, and add resampled residuals to the fitted values."""
+    """For `gpuresample.stats.ols`: keep X, and add resampled residuals to the fitted values.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 40)
+    >>> y = 1 + 2 * x + np.random.default_rng(0).normal(size=40)
+    >>> scheme = gr.schemes.Residual()
+    >>> gr.bootstrap((x, y), "ols", rng=0, scheme=scheme).standard_error.round(2)
+    array([0.25, 0.43])
+    """
 
     _defines_bca = False
     _keeps_rows = True
@@ -184,6 +246,14 @@ class Wild(Scheme):
     weights : {"rademacher", "webb"}, optional
         Random signs, or Webb's (2023) six values. By default signs, except that the restricted
         interval takes Webb's for five to nine clusters, whose patterns of signs are too few.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 40)
+    >>> y = 1 + 2 * x + np.random.default_rng(0).normal(size=40)
+    >>> scheme = gr.schemes.Wild()
+    >>> gr.bootstrap((x, y), "ols", rng=0, scheme=scheme).standard_error.round(2)
+    array([0.24, 0.39])
     """
 
     groups: Any = None

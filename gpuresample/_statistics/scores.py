@@ -151,17 +151,41 @@ class _OfProbabilities(Score):
 
 
 def accuracy() -> Statistic:
-    """The share of ``(y_true, y_pred)`` that agree, for any number of classes."""
+    """The share of ``(y_true, y_pred)`` that agree, for any number of classes.
+
+    Examples
+    --------
+    >>> truth, predicted = [0, 0, 1, 1, 1] * 20, [0, 1, 0, 1, 1] * 20
+    >>> result = gr.bootstrap((truth, predicted), gr.stats.accuracy(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.6 , 0.5 , 0.69])
+    """
     return _Accuracy("accuracy")
 
 
 def precision(pos_label: Any = None, *, average: str = "binary") -> Statistic:
-    """The precision of ``(y_true, y_pred)``. The arguments are as in `f1`."""
+    """The precision of ``(y_true, y_pred)``. The arguments are as in `f1`.
+
+    Examples
+    --------
+    >>> truth, predicted = [0, 0, 1, 1, 1] * 20, [0, 1, 0, 1, 1] * 20
+    >>> result = gr.bootstrap((truth, predicted), gr.stats.precision(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.67, 0.54, 0.78])
+    """
     return _share_of_hits("precision", pos_label, average)
 
 
 def recall(pos_label: Any = None, *, average: str = "binary") -> Statistic:
-    """The recall of ``(y_true, y_pred)``. The arguments are as in `f1`."""
+    """The recall of ``(y_true, y_pred)``. The arguments are as in `f1`.
+
+    Examples
+    --------
+    >>> truth, predicted = [0, 0, 1, 1, 1] * 20, [0, 1, 0, 1, 1] * 20
+    >>> result = gr.bootstrap((truth, predicted), gr.stats.recall(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.67, 0.54, 0.78])
+    """
     return _share_of_hits("recall", pos_label, average)
 
 
@@ -187,25 +211,65 @@ def f1(pos_label: Any = None, *, average: str = "binary") -> Statistic:
 
 
 def brier(pos_label: Any = None) -> Statistic:
-    """The Brier score of ``(y_true, probabilities)``: of the positive class, or of each."""
+    """The Brier score of ``(y_true, probabilities)``: of the positive class, or of each.
+
+    Examples
+    --------
+    >>> truth, chances = [0, 0, 1, 1, 1] * 20, [0.1, 0.6, 0.4, 0.7, 0.9] * 20
+    >>> result = gr.bootstrap((truth, chances), gr.stats.brier(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.17, 0.14, 0.2 ])
+    """
     return _OfProbabilities("brier", pos_label)
 
 
 def log_loss() -> Statistic:
-    """The log loss of ``(y_true, probabilities)``: of the greater class, or a column per class."""
+    """The log loss of ``(y_true, probabilities)``: of the greater class, or a column per class.
+
+    Examples
+    --------
+    >>> truth, chances = [0, 0, 1, 1, 1] * 20, [0.1, 0.6, 0.4, 0.7, 0.9] * 20
+    >>> result = gr.bootstrap((truth, chances), gr.stats.log_loss(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.48, 0.41, 0.56])
+    """
     return _OfProbabilities("log_loss", GREATER)
 
 
 def mse() -> Statistic:
-    """The mean squared error of ``(y_true, y_pred)``."""
+    """The mean squared error of ``(y_true, y_pred)``.
+
+    Examples
+    --------
+    >>> x, y = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3], [2, 1, 5, 2, 4, 8, 2, 8, 4, 5]
+    >>> result = gr.bootstrap((x, y), gr.stats.mse(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([1.4, 0.6, 2.8])
+    """
     return Score("mse")
 
 
 def mae() -> Statistic:
-    """The mean absolute error of ``(y_true, y_pred)``."""
+    """The mean absolute error of ``(y_true, y_pred)``.
+
+    Examples
+    --------
+    >>> x, y = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3], [2, 1, 5, 2, 4, 8, 2, 8, 4, 5]
+    >>> result = gr.bootstrap((x, y), gr.stats.mae(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([1. , 0.5, 1.5])
+    """
     return Score("mae")
 
 
 def r2() -> Statistic:
-    """The R^2 of ``(y_true, y_pred)``; undefined where ``y_true`` is constant."""
+    """The R^2 of ``(y_true, y_pred)``; undefined where ``y_true`` is constant.
+
+    Examples
+    --------
+    >>> x, y = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3], [2, 1, 5, 2, 4, 8, 2, 8, 4, 5]
+    >>> result = gr.bootstrap((x, y), gr.stats.r2(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([0.74, 0.11, 0.96])
+    """
     return Score("r2")

@@ -35,6 +35,14 @@ class OobCurve(Tabular):
     is_settled : bool
         Whether that holds for at least the last half of the trees. If not, grow more.
     error_name : str
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> forest = gr.RandomForestRegressor(200, random_state=0).fit(X, y)
+    >>> gr.oob_curve(forest, X, y).error.shape
+    (200,)
     """
 
     __module__ = "gpuresample"

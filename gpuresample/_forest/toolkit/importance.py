@@ -34,6 +34,14 @@ class OobImportance(Tabular):
         The mean over its standard error. It grows with the number of trees, and is no test.
     classes, class_importances_mean, class_importances_std, class_z_score : (features, classes)
         The same among the rows of each class; None for regression, or with ``scoring``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> forest = gr.RandomForestRegressor(200, random_state=0).fit(X, y)
+    >>> sorted(gr.oob_importance(forest, X, y).importances_mean.argsort()[-2:].tolist())
+    [2, 8]
     """
 
     __module__ = "gpuresample"

@@ -29,6 +29,14 @@ class StrengthAndCorrelation(Tabular):
         those do not vary.
     tree_error : float
         One tree's mean error rate or mean squared error.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> forest = gr.RandomForestRegressor(200, random_state=0).fit(X, y)
+    >>> round(gr.strength_and_correlation(forest, X, y).correlation, 1)
+    0.5
     """
 
     __module__ = "gpuresample"

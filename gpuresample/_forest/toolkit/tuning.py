@@ -44,6 +44,15 @@ class MaxFeaturesSearch(Tabular):
     best_max_features : int
         That of the lowest error; of equal ones, the first tried.
     error_name : str
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> forest = gr.RandomForestRegressor(200, random_state=0).fit(X, y)
+    >>> search = gr.tune_max_features(forest, X, y)
+    >>> search.best_max_features in search.max_features
+    True
     """
 
     __module__ = "gpuresample"

@@ -168,7 +168,15 @@ class _BoundOrder(BoundByWeights):
 
 
 def median() -> Statistic:
-    """The median of one sample, column by column."""
+    """The median of one sample, column by column.
+
+    Examples
+    --------
+    >>> x = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    >>> result = gr.bootstrap(x, gr.stats.median(), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([4.5, 2. , 6. ])
+    """
     return _OrderStatistic("median()", np.array(0.5))
 
 
@@ -190,7 +198,15 @@ def quantile(q: Any) -> Statistic:
 
 
 def trimmed_mean(proportion: float) -> Statistic:
-    """The mean without this share of each tail, column by column, as `scipy.stats.trim_mean`."""
+    """The mean without this share of each tail, column by column, as `scipy.stats.trim_mean`.
+
+    Examples
+    --------
+    >>> x = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    >>> result = gr.bootstrap(x, gr.stats.trimmed_mean(0.1), rng=0)
+    >>> np.round([result.statistic, *result.confidence_interval], 2)
+    array([4.2, 2.6, 6.1])
+    """
     proportion = plain_option(proportion)
     if not (isinstance(proportion, Real) and 0 <= float(proportion) < 0.5):
         raise ValueError(f"`proportion` must be at least 0 and below 0.5, not {proportion!r}.")

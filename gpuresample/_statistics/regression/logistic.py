@@ -150,5 +150,11 @@ def logistic(fit_intercept: bool = True, *, weights: Any = None) -> Statistic:
 
     The greater of y's two classes is the positive one. Where a resample's classes are separable,
     the coefficients that diverge are infinite. Categories and ``weights`` are as in `ols`.
+
+    Examples
+    --------
+    >>> dose, responds = [1, 2, 3, 4, 5] * 20, [0, 1, 0, 1, 1] * 20
+    >>> gr.bootstrap((dose, responds), gr.stats.logistic(), rng=0).statistic.round(2)
+    array([-2.65,  1.09])
     """
     return _Logistic(flag(fit_intercept, "fit_intercept"), weights)
