@@ -220,14 +220,14 @@ def _descend(team: Team, l1: float, l2: float, n_sweeps: int, gram: Array, vecto
             square = gram[feature, feature]
             old = vectors[_WEIGHTS, feature]
             pull = vectors[_GRADIENT, feature] + square * old
-            new = (max(pull - l1, 0.0) + min(pull + l1, 0.0)) / (square + l2)
-            if new != old:
+            moved = (max(pull - l1, 0.0) + min(pull + l1, 0.0)) / (square + l2)
+            if moved != old:
                 barrier()
                 if team.lane == 0:
-                    vectors[_WEIGHTS, feature] = new
-                _subtract(team, vectors[_GRADIENT], new - old, gram[feature], 0, n)
+                    vectors[_WEIGHTS, feature] = moved
+                _subtract(team, vectors[_GRADIENT], moved - old, gram[feature], 0, n)
                 barrier()
-                largest = max(largest, (new - old) * (new - old) * square)
+                largest = max(largest, (moved - old) * (moved - old) * square)
         if largest < 100 * TOLERANCE * TOLERANCE:
             return True
     return False

@@ -23,21 +23,21 @@ _client: ContextVar[Any] = ContextVar("gpuresample_cluster", default=None)
 def use_cluster(client: Any) -> Iterator[None]:
     """Run replicates, trees and refitted folds on a cluster, within a ``with`` block.
 
-    Each worker gets the data once per call, and uses its own device. The results are those of a
-    single process.
+        Each worker gets the data once per call, and uses its own device. The results are those of a
+        single process.
 
-    Parameters
-    ----------
-    client : dask.distributed.Client or None
-        None keeps work in this process.
+        Parameters
+        ----------
+        client : dask.distributed.Client or None
+            None keeps work in this process.
 
-    Examples
-    --------
-    >>> from dask.distributed import Client
-    >>> with Client(processes=False, dashboard_address=None) as client, gr.use_cluster(client):
-...     result = gr.bootstrap(np.arange(100), "mean", rng=0)
-    >>> round(float(result.standard_error), 1)
-    2.9
+        Examples
+        --------
+        >>> from dask.distributed import Client
+        >>> with Client(processes=False, dashboard_address=None) as client, gr.use_cluster(client):
+    ...     result = gr.bootstrap(np.arange(100), "mean", rng=0)
+        >>> round(float(result.standard_error), 1)
+        2.9
     """
     if client is not None and (not hasattr(client, "register_plugin") or client.asynchronous):
         raise TypeError(f"`client` must be a blocking `dask.distributed.Client`, not {client!r}.")

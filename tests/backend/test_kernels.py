@@ -120,7 +120,8 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
         run_every_feature()
     assert set(emulated.counts) - {"to_host"} == set(kernels_in_the_source())
     # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
-    limits = {"search_level": 168, "grow_subtrees": 168, "hold_out": 96, "select_units": 96}
+    limits = {"search_level": 168, "grow_subtrees": 168}
+    limits |= dict.fromkeys(["encode_level", "hold_out", "select_units"], 96)
     for name, uses in RESOURCES.items():
         assert max(use["registers"] for use in uses) <= limits.get(
             re.sub("_(teams|solo).*", "", name), 80

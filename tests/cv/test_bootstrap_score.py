@@ -45,13 +45,14 @@ def test_it_equals_a_plain_loop(device, monkeypatch, name, groups):
     model = refit(clone(estimator).fit, X, y)
     apparent, missed = score(model, X, y), np.mean(out_of_bag)
     chance = score(model, X.repeat(N, axis=0), np.tile(y, N))
-    # Efron and Tibshirani's weights, where the out-of-bag score is no worse than chance.
-    weight = 0.632 / (1 - 0.368 * (apparent - missed) / (apparent - chance))
-    assert chance < missed < apparent
+    # Efron and Tibshirani's weights. What the out-of-bag score lies below chance counts as in .632.
+    capped = max(missed, chance)
+    weight = 0.632 / (1 - 0.368 * (apparent - capped) / (apparent - chance))
+    assert capped < apparent
     for method, expected in {
         "OOB": missed,
         ".632": 0.368 * apparent + 0.632 * missed,
-        ".632+": (1 - weight) * apparent + weight * missed,
+        ".632+": (1 - weight) * apparent + weight * capped + 0.632 * (missed - capped),
         "optimism": apparent - np.mean(optimism),
     }.items():
         options = {"scoring": scoring, "n_resamples": 5, "groups": groups, "device": device}

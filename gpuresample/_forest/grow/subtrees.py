@@ -425,9 +425,8 @@ def _grow_subtrees(
                         entry = growth.entries[child.depth & 1, u64(child.start)]
                         weight = weight_of(entry, node.tree, growth, settings)
                         code = code_of(entry)
-                        record_leaf(
-                            child, Extent(weight, rows_in(entry, settings), code, code), growth
-                        )
+                        extent = Extent(weight, rows_in(entry, settings), code, code)
+                        record_leaf(child, extent, growth)
                 elif subtrees.children.shape[0] > 0:
                     if team.lane == 0:
                         store_node(subtrees.children[2 * root + turn], 0, child)
