@@ -1,5 +1,6 @@
 import dataclasses
 import doctest
+import inspect
 import re
 import runpy
 from collections import Counter
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpuresample as gr
+from docs.pages import PAGES, with_results
 
 from .conftest import ROOT
 from .helpers import run_python
@@ -18,7 +20,7 @@ PUBLIC = [getattr(space, name) for space in (gr, gr.stats, gr.schemes) for name 
 @pytest.mark.parametrize("value", PUBLIC, ids=lambda value: value.__name__)
 def test_public_names_are_documented(value):
     # A dataclass with no docstring gets its own signature as one.
-    assert value.__doc__
+    assert inspect.ismodule(value) or ">>> " in value.__doc__
     assert not value.__doc__.startswith(f"{value.__name__}(")
     if dataclasses.is_dataclass(value):
         public = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
@@ -80,14 +82,10 @@ def test_docstring_examples():
     assert runner.failures == 0
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
-)
-def test_pages_run_and_their_links_resolve(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text, script = page.read_text(), tmp_path / "page.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
-    runpy.run_path(str(script), run_name="__main__")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages_print_what_they_show_and_their_links_resolve(page):
+    text = page.read_text()
+    assert with_results(page) == text
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 

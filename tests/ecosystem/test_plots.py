@@ -54,6 +54,15 @@ def test_several_outputs_and_open_intervals():
     assert_allclose(rendered(wide.plot()).lines[0].get_ydata(), np.sort(wide.statistic))
 
 
+def test_outputs_of_other_scales_are_all_visible():
+    result = gr.bootstrap((X * [1e-6, 1, 1e6],), "mean", rng=0)
+    ax = rendered(result.plot())
+    lengths = np.ptp(np.array(ax.collections[0].get_segments())[..., 0], axis=1)
+    assert lengths.min() > np.ptp(ax.get_xlim()) / 10
+    (numbers,) = ax.child_axes
+    assert f"{result.confidence_interval.high[0]:.4g}]" in numbers.get_yticklabels()[0].get_text()
+
+
 def test_curves_mark_the_best_and_the_one_se_choice():
     alphas = [0.1, 10, 1e3, 3e3, 1e5]
     grid = {"alpha": alphas, "fit_intercept": [True, False]}
