@@ -4,7 +4,7 @@ from gpuresample import __version__
 
 project, release = "gpuresample", __version__
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc"]
-html_theme, html_show_copyright = "furo", False
+html_theme, html_title, html_show_copyright = "furo", project, False
 myst_heading_anchors = 3
 
 default_role = "literal"
@@ -20,5 +20,11 @@ def _is_foreign(app, kind, name, member, skip, options):
     return True if owner.startswith("sklearn") or name.endswith("_request") else None
 
 
+def _without_fields(app, kind, name, member, options, signature, returns):
+    """Users never construct a result, so its arguments would only be noise."""
+    return ("", None) if hasattr(member, "__dataclass_fields__") and "schemes" not in name else None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", _without_fields)
     app.connect("autodoc-skip-member", _is_foreign)

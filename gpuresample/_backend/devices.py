@@ -244,9 +244,11 @@ def move(array: Array, target: Backend) -> Array:
 
 
 def on_host(value: Any) -> Any:
-    """Bring a GPU array or a tensor to NumPy, in a list too. Anything else stays as it is."""
+    """Bring a GPU array or a tensor to NumPy, in a list too. Other containers stay as they are."""
     if is_on_gpu(value := from_tensors(value)):
         return move(value, host)
+    if hasattr(value, "__array__") and not (hasattr(value, "shape") or hasattr(value, "__len__")):
+        return host.to_host(value)  # it can do nothing else
     return type(value)(map(plain_option, value)) if _lists_gpu_arrays(value) else value
 
 

@@ -76,6 +76,8 @@ def to_tensors(value: Any, library: str | None) -> Any:
             return import_module(library).from_dlpack(
                 value if value.flags.c_contiguous else value.copy()
             )
+    if type(value) is dict:
+        return {name: to_tensors(part, library) for name, part in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(to_tensors(part, library) for part in value)
     if not is_dataclass(value) or isinstance(value, type):

@@ -218,8 +218,8 @@ def bootstrap_score(
     task = Task(estimator, X, y, LeaveOneOut(), None, {}, scorers, options)  # its folds go unused
     units = np.arange(task.n)
     if groups is not None:
-        require_length(groups, "`groups`", task.n)
         task.groups = on_host(groups)
+        require_length(task.groups, "`groups`", task.n)
         if not (units := encode(task.groups, "`groups`")[1]).any():
             raise ValueError("`groups` has only one group, so every resample is the data.")
 

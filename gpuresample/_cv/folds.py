@@ -151,4 +151,6 @@ def rows_of(value: Any, rows: np.ndarray, n: int) -> Any:
     shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
     if tuple(shape[:1]) != (n,):
         return value
+    if hasattr(value, "tocsr"):  # some sparse formats have no rows to select
+        return value.tocsr()[rows]
     return value[rows] if type(value) is np.ndarray else safe_indexing(value, rows)

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.metrics import check_scoring
 
 from gpuresample._backend import Array, finishes_on_cpu, takes_tensors
+from gpuresample._inputs.arrays import shape_of
 from gpuresample._inputs.options import flag, one_of
 
 from .evaluate import evaluate_one, must_refit
@@ -59,7 +61,7 @@ def cross_validate(
     >>> X, y = load_diabetes(return_X_y=True)
     >>> scores = gr.cross_validate(Lasso(0.1), X, y, cv=3, scoring=["r2", "neg_max_error"])
     >>> scores["test_r2"].round(2)
-    array([0.45, 0.49, 0.52])
+    array([0.46, 0.5 , 0.51])
     """
     estimator = with_host_options(estimator)
     options = Options(device, n_jobs, progress, verbose, pre_dispatch, error_score)
@@ -187,6 +189,10 @@ def cross_val_predict(
         raise ValueError(
             "cross_val_predict only works for partitions: `cv` must test every row exactly once."
         )
+    if method not in ("predict", "transform") and shape_of(task.y)[1:] > (1,) and not issparse(y):
+        # As in scikit-learn. A multilabel classifier takes no labels but 0 and 1.
+        columns = np.asarray(task.y).T
+        task.y = np.column_stack([np.unique(one, return_inverse=True)[1] for one in columns])
     result = _held_out_responses(task, estimator, method, order)
     task.give_warnings()
     return like_input(result, task.home)

@@ -177,8 +177,8 @@ class Forest(BaseEstimator):  # type: ignore[misc]
         weights = None if sample_weight is None else checked_weights(sample_weight, n).copy()
         targets, fitted = self._read_targets(self._vector(y, n), weights)
         if groups is not None:
-            require_length(groups, "`groups`", n)
-            groups = encode(on_host(groups), "`groups`")[1]
+            require_length(groups := on_host(groups), "`groups`", n)
+            groups = encode(groups, "`groups`")[1]
         version = self._format if is_continued else storage.FORMAT_VERSION
         if version == 1:  # whose trees know its own numbers of the levels
             categories, ordinal = self._categories, list[int]()

@@ -34,7 +34,7 @@ _WEIGHTS, _GRADIENT, _SIGNS, _SOLVED, _SCRATCH = range(5)
 _FIXED = 2.0**60
 
 
-class _Problems(NamedTuple):
+class _Paths(NamedTuple):
     #: (sets, features, features), and (sets, targets, features). Targets have a length of 1.
     grams: Array
     crosses: Array
@@ -235,7 +235,7 @@ def _descend(team: Team, l1: float, l2: float, n_sweeps: int, gram: Array, vecto
 
 @team_kernel()
 def _follow_paths(
-    item: int, team: Team, problems: _Problems, state: _State, fits: Array, overlaps: Array
+    item: int, team: Team, problems: _Paths, state: _State, fits: Array, overlaps: Array
 ) -> None:
     """Fit one set's target at each penalty, starting from the weights in the state.
 
@@ -313,14 +313,14 @@ def lasso_paths(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return (sets, targets, penalties, features) weights, and `_follow_paths`' overlaps.
 
-    The arrays are as in `_Problems`, and on the host.
+    The arrays are as in `_Paths`, and on the host.
     """
     backend, (n_sets, n_targets, width) = runner.backend, crosses.shape
     fits, overlaps = np.empty((*l1.shape, width)), np.empty(l1.shape)
 
     def follow(first: int, stop: int) -> None:
         some, count = slice(first, stop), (stop - first) * n_targets
-        problems = _Problems(*(backend.from_host(part[some]) for part in (grams, crosses, l1, l2)))
+        problems = _Paths(*(backend.from_host(part[some]) for part in (grams, crosses, l1, l2)))
         vectors = np.zeros((count, _SCRATCH + 1, width))
         vectors[:, _WEIGHTS] = start
         state = _State(

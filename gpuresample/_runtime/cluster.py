@@ -31,13 +31,13 @@ def use_cluster(client: Any) -> Iterator[None]:
         client : dask.distributed.Client or None
             None keeps work in this process.
 
-        Examples
-        --------
-        >>> from dask.distributed import Client
-        >>> with Client(processes=False, dashboard_address=None) as client, gr.use_cluster(client):
+    Examples
+    --------
+    >>> from dask.distributed import Client
+    >>> with Client(processes=False, dashboard_address=None) as client, gr.use_cluster(client):
     ...     result = gr.bootstrap(np.arange(100), "mean", rng=0)
-        >>> round(float(result.standard_error), 1)
-        2.9
+    >>> round(float(result.standard_error), 1)
+    2.9
     """
     if client is not None and (not hasattr(client, "register_plugin") or client.asynchronous):
         raise TypeError(f"`client` must be a blocking `dask.distributed.Client`, not {client!r}.")

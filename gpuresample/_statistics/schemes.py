@@ -209,10 +209,10 @@ class Poisson(Scheme):
 
     Examples
     --------
-    >>> x = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    >>> x = np.arange(100)
     >>> scheme = gr.schemes.Poisson()
-    >>> round(float(gr.bootstrap(x, "mean", rng=0, scheme=scheme).standard_error), 2)
-    0.74
+    >>> round(float(gr.bootstrap(x, "mean", rng=0, scheme=scheme).standard_error), 1)
+    2.9
     """
 
     _defines_bca = False

@@ -293,7 +293,7 @@ def test_a_forest_comes_back_once_and_stays_for_predictions(tuned):
         )
 
     n_bytes, n_nodes = np.subtract(cost(6), cost(2))
-    assert 16 <= n_bytes / n_nodes < 17
+    assert 16 <= n_bytes / n_nodes < 18  # with the leaves' sizes
     assert traffic(tuned, lambda: forest.predict(X))[2] == 0
 
 

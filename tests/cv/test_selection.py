@@ -6,10 +6,12 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.stats import loguniform
 from sklearn import model_selection as sk
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Ridge, SGDRegressor
+from sklearn.linear_model import LogisticRegression, Ridge, SGDRegressor
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -119,3 +121,47 @@ def test_users_code_and_a_seeded_global_stream_stay_in_order(spread):
         scores.append(library.cross_val_score(DecisionTreeRegressor(splitter="random"), X, Y))
     assert_array_equal(*scores)
     assert spread == [None, None]
+
+
+class OnlyArray:
+    def __init__(self, values):
+        self._values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self._values
+
+
+def test_inputs_that_only_define_array():
+    groups = np.arange(len(Y)) % 30
+    for run in [
+        lambda X, y, groups: gr.cross_val_score(Ridge(), X, y, groups=groups, cv=sk.GroupKFold()),
+        lambda X, y, _: gr.cross_val_predict(DecisionTreeRegressor(random_state=0), X, y),
+        lambda X, y, groups: gr.bootstrap_score(Ridge(), X, y, groups=groups, rng=0).score,
+        lambda X, y, g: gr.RandomForestRegressor(3, random_state=0).fit(X, y, groups=g).predict(X),
+        lambda _, y, groups: gr.permutation_test((y, groups), "t", rng=0).statistic,
+    ]:
+        assert_array_equal(run(*map(OnlyArray, (X, Y, groups))), run(X, Y, groups))
+
+
+def test_sparse_parameters_of_any_format_are_split_by_rows():
+    class Offset(Ridge):
+        def fit(self, X, y, offset):
+            return super().fit(X, y - offset.toarray()[:, 0])
+
+    offset = sparse.coo_matrix(X[:, :1])
+    ours, theirs = (
+        one.cross_val_score(Offset(), X, Y, params={"offset": offset}) for one in (gr, sk)
+    )
+    assert_array_equal(ours, theirs)
+
+
+def test_multilabel_probabilities_take_any_two_labels():
+    model, y = OneVsRestClassifier(LogisticRegression()), np.where(X[:, :2] > X[0, :2], "yes", "no")
+    assert_allclose(
+        *(one.cross_val_predict(model, X, y, method="predict_proba") for one in (gr, sk))
+    )
+
+
+def test_a_score_must_be_a_number():
+    with pytest.raises(ValueError, match="must return a number"):
+        gr.cross_val_score(Ridge(), X, Y, scoring=lambda model, X, y: y)

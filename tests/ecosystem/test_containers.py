@@ -63,7 +63,7 @@ def test_device_arrays_stay_on_their_device(backend, name):
 
 @pytest.fixture(params=["torch", "jax.numpy"])
 def library(request):
-    return pytest.importorskip(request.param, reason="needs the `tensors` extra")
+    return pytest.importorskip(request.param, reason="needs the `partners` extra")
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -94,7 +94,7 @@ def test_tensors_are_shared_and_reach_callables_as_they_are(library):
 
 
 def test_a_tensor_may_need_its_gradient():
-    torch = pytest.importorskip("torch", reason="needs the `tensors` extra")
+    torch = pytest.importorskip("torch", reason="needs the `partners` extra")
     data = torch.tensor(X, requires_grad=True), torch.tensor(Y)
     assert_array_equal(forest(*data).predict(X), expected("predict"))
     assert forest(*data).score(*data) == forest(X, Y).score(X, Y)

@@ -110,7 +110,7 @@ def test_a_failed_fit_leaves_the_earlier_model(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gpuresample._forest.grow.grower.finish", interrupt)
+    monkeypatch.setattr("gpuresample._forest.grow.grower.Finisher.__call__", interrupt)
     for estimator, expected in zip((model, search), before, strict=True):
         with pytest.raises(KeyboardInterrupt):
             estimator.fit(X[:, :2], -Y)

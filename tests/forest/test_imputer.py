@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuresample as gr
@@ -143,3 +144,10 @@ def test_a_lone_gap_in_a_boolean_column_gets_a_boolean():
     table = pd.DataFrame({"a": np.arange(70) % 10, "b": [None] + [True, True, False] * 23})
     filled = gr.ProximityImputer(random_state=0).fit(table).transform(table[:1])
     assert isinstance(filled.b[0], bool)
+
+
+@pytest.mark.filterwarnings("ignore:X .* feature names")
+@pytest.mark.parametrize("check", ["set_output_transform_pandas", "global_output_transform_pandas"])
+def test_set_output(check):
+    imputer = gr.ProximityImputer(gr.RandomForestRegressor(3), max_iter=1, random_state=0)
+    getattr(estimator_checks, f"check_{check}")("ProximityImputer", imputer)

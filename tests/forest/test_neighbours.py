@@ -82,7 +82,7 @@ def test_a_regressor_finds_gross_outliers_in_the_target_and_in_the_features(devi
 
 def test_proximity_of_new_rows(device):
     case = fitted(2, False)
-    new = case.X[:7] + 0.3
+    new = case.X[:7] + 0.3 * (np.arange(case.X.shape[1]) < 3)  # the others hold categories
     expected = (case.forest.apply(new)[:, None] == case.forest.apply(case.X)).mean(axis=2)
     assert_array_equal(gr.proximity(case.forest, new, case.X, device=device), expected)
     assert_array_equal(gr.proximity(case.forest, case.X, new, device=device), expected.T)

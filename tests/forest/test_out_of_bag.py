@@ -241,7 +241,9 @@ def test_the_toolkit_opens_searches_and_pipelines_that_treat_training_rows_apart
         "functionoftraining__x0",
         "functionoftraining__x1",
     ]
-    assert gr.strength_and_correlation(search, X, y).strength > 0.7
+    rows = clone(encoder).fit_transform(X)
+    alone = gr.strength_and_correlation(search.best_estimator_[-1], rows, y)
+    assert gr.strength_and_correlation(search, X, y).strength == alone.strength
     assert gr.tune_max_features(model, X, y).best_max_features == 2
     assert gr.predict_quantiles(search, X, y, [[1, 1]], 0.5) == pytest.approx(1, abs=0.2)
     with pytest.raises(ValueError, match="not what the forest was fitted on"):

@@ -92,7 +92,7 @@ class Binned:
         slots = xp.reshape(backend.contiguous(slots.mT) if p <= _NARROW else slots, (-1,))
         row_stride, feature_stride = (p, 1) if p <= _NARROW else (1, n)
         flags = bool(xp.any(has_missing)), bool(categorical)
-        unused = [backend.empty(0, "int64")] * 3
+        unused = [backend.empty(0, "int64")] * 4
         self.features = BinnedFeatures(
             ranks, slots, row_stride, feature_stride, n_levels, *flags, *unused
         )
@@ -164,7 +164,7 @@ class SparseBinned(Binned):
         ]
         starts = np.r_[by_column.indptr[:-1], X.nnz + by_row.indptr.astype(np.int64)]
         # A last cell, so that the search in an empty last row has one to read.
-        arrays = map(backend.from_host, (np.r_[*cells, 0], starts, zero_ranks))
+        arrays = map(backend.from_host, (np.r_[*cells, 0], starts, zero_ranks, np.empty((0, 0))))
         slots, has_missing = backend.empty(0, "uint8"), bool((ranks == 0).any())
         n_levels = backend.from_host(self.n_levels)
         self.features = BinnedFeatures(None, slots, 0, 0, n_levels, has_missing, False, *arrays)

@@ -108,6 +108,9 @@ class BinnedFeatures(NamedTuple):
     cells: Array
     starts: Array
     zero_ranks: Array
+    #: Empty, with a second axis if X is sparse. That is part of its type, so the compilers leave
+    #: the other case's code out, and a GPU saves registers.
+    marker: Array
 
 
 class Growth(NamedTuple):

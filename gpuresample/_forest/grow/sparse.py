@@ -29,7 +29,7 @@ _LOOKUP_COST = 16
 
 
 def is_sparse(binned: BinnedFeatures) -> bool:
-    return binned.zero_ranks.shape[0] > 0
+    return binned.marker.ndim == 2
 
 
 def _row_start(row: int, binned: BinnedFeatures) -> int:

@@ -121,16 +121,18 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
 
     @takes_tensors
     def transform(self, X: Any) -> Any:
-        """Return a copy of X, of the same kind, with its missing cells filled."""
+        """Return a copy of X with its missing cells filled: an array, if the fit had one."""
         check_is_fitted(self)
         iterations, columns = [Donors(**fields) for fields in self._iterations], Columns(X)
         record = X if hasattr(X, "columns") else np.empty((0, columns.shape[1]))
         validate_data(self, record, reset=False, skip_check_array=True)
         columns.require_order(getattr(self, "_column_names", None))  # which old pickles lack
         table, is_missing = _host_matrix(columns, iterations[0].categories), columns.missing()
-        return self._filled(
-            X, np.where(is_missing, iterations[0].starts, table), is_missing, iterations
-        )
+        table = np.where(is_missing, iterations[0].starts, table)
+        filled = self._filled(X, table, is_missing, iterations)
+        # The steps that follow were fitted to an array too.
+        is_unnamed = getattr(self, "_column_names", ()) is None and hasattr(X, "columns")
+        return np.asarray(filled) if is_unnamed else filled
 
     @finishes_on_cpu
     def _filled(

@@ -170,6 +170,7 @@ def _split(data: Any) -> dict[str, Any]:
     if isinstance(data, list | tuple | ValuesView):
         data = list(data)
         first = data[0] if data else 0
+        first = first if is_on_gpu(first) else on_host(first)
         if getattr(first, "ndim", 0) or (np.iterable(first) and not isinstance(first, str | bytes)):
             return {f"`data[{i}]`": part for i, part in enumerate(data)}
     elif as_frame(data) is None and getattr(data, "ndim", 1) > 1:

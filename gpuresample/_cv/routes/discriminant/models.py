@@ -19,7 +19,7 @@ _MIN_COMPLEMENT = 1e-3
 _LEAST_VARIANCE = 1e-8
 
 
-class Settings(NamedTuple):
+class Assumptions(NamedTuple):
     kind: Any
     priors: tuple[float, ...] | None
     tol: float
@@ -73,7 +73,7 @@ class Discriminant:
     """The model of some moments. ``shrinkage`` is ``reg_param``."""
 
     def __init__(
-        self, moments: ClassMoments, settings: Settings, shrinkage: float, backend: Backend
+        self, moments: ClassMoments, settings: Assumptions, shrinkage: float, backend: Backend
     ) -> None:
         self._moments, self._settings, self._shrinkage = moments, settings, shrinkage
         self._backend, self._means = backend, backend.from_host(moments.means)

@@ -16,7 +16,7 @@ from ...folds import Folds, as_index
 from ..base import Candidate, Dataset, NoRouteError, PredictionConsumer, Route
 from ..linear.cross_products import training_products
 from ..parameters import unsupported
-from .models import ClassMoments, Discriminant, Settings
+from .models import Assumptions, ClassMoments, Discriminant
 
 _SETTINGS = {"priors", "tol", "store_covariance"}
 
@@ -45,7 +45,7 @@ class DiscriminantRoute(Route):
             and abs(priors.sum() - 1) < 1e-12
         ):
             raise unsupported(model, "priors")
-        settings = Settings(type(model), None if priors is None else tuple(priors), model.tol)
+        settings = Assumptions(type(model), None if priors is None else tuple(priors), model.tol)
         while settings.is_linear and steps and isinstance(steps[-1], Scale):  # it changes nothing
             steps = steps[:-1]
         return Candidate(cls, steps, float(getattr(model, "reg_param", 0)), options=settings)
