@@ -1,5 +1,6 @@
 """The lasso, components, discriminants, searches over forests, .632+, sparse data and quantiles."""
 
+from contextlib import redirect_stdout
 from functools import partial
 
 import numpy as np
@@ -69,7 +70,10 @@ def components(kind):
             return ((predicted - truth) ** 2).mean(axis=(1, 2))
 
         folds = np.arange(len(y)) // 2000
-        found = PLS(algorithm=2).cross_validate(X, y, 20, folds, errors, n_jobs=n_jobs, verbose=0)
+        with redirect_stdout(None):
+            found = PLS(algorithm=2).cross_validate(
+                X, y, 20, folds, errors, n_jobs=n_jobs, verbose=0
+            )
         return np.mean(list(found.values()), axis=0).min()
 
     peers = [Peer("GridSearchCV, n_jobs=-1", partial(search, sk, -1), 25)]

@@ -9,7 +9,7 @@ import time
 import warnings
 
 from ..harness import duration
-from . import bootstrap, models
+from . import bootstrap, models, selection
 
 
 def _seconds(run):
@@ -24,7 +24,7 @@ def _seconds(run):
 
 def report(words=()):
     rows = []
-    for work, build in (bootstrap.CASES | models.CASES).items():
+    for work, build in (bootstrap.CASES | models.CASES | selection.CASES).items():
         if words and not any(word in work for word in words):
             continue
         with warnings.catch_warnings(action="ignore"):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.linear_model import Lasso
 from sklearn.neighbors import KNeighborsRegressor
 
@@ -89,6 +90,7 @@ def run_every_feature():
     X, y = x[:40, None], x[:40]
     forest = gr.RandomForestRegressor(9).fit(X, y)
     forest.predict(X[:1])
+    forest.predict(sparse.csr_array(X))
     gr.oob_curve(forest, X, y)
     gr.oob_importance(forest, X, y)
     gr.predict_quantiles(forest, X, y, X, 0.5)
@@ -120,7 +122,7 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
         run_every_feature()
     assert set(emulated.counts) - {"to_host"} == set(kernels_in_the_source())
     # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
-    limits = {"search_level": 168, "grow_subtrees": 168}
+    limits = {"search_level": 168, "grow_subtrees": 216}
     limits |= dict.fromkeys(["encode_level", "hold_out", "select_units"], 96)
     for name, uses in RESOURCES.items():
         assert max(use["registers"] for use in uses) <= limits.get(

@@ -49,17 +49,33 @@ class FlatTrees(NamedTuple):
 
 
 class RowsToSend(NamedTuple):
-    #: Flat, row after row.
+    #: Flat, with the two strides below.
     X: Array
     n_rows: int
-    n_features: int
-
+    row_stride: int
+    feature_stride: int
     #: (trees, rows): positive where a tree skips a row. Or empty.
     in_bag: Array
     #: Whether no value is missing, and no split has a set of categories.
     is_plain: int
     #: The rows of a work item. It sends all of them down a tree while that is in the cache.
     span: int
+
+
+class SparseRows(NamedTuple):
+    """Part of a CSR matrix. Its first row starts at the first of these cells."""
+
+    starts: Array
+    features: Array
+    values: Array
+
+
+@team_kernel()
+def write_cells(item: int, team: Team, rows: SparseRows, wipes: int, dense: Array) -> None:
+    """Write a row's cells, or zeros in their places, into a column of a (features, rows) matrix."""
+    first = rows.starts[item] - rows.starts[0]
+    for at in range(first + team.lane, rows.starts[item + 1] - rows.starts[0], team.width):
+        dense[u64(rows.features[u64(at)]), u64(item)] = 0.0 if wipes else rows.values[u64(at)]
 
 
 def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
@@ -73,10 +89,12 @@ def child_for(value: float, threshold: float, link: int, sets: Array) -> int:
     return (link + (goes_right if value == value else link >> MISSING_RIGHT_SHIFT & 1)) & CHILD
 
 
-def _step(cell: int, start: int, root: int, X: Array, trees: FlatTrees, is_plain: bool) -> int:
-    """Take the row at ``X[start:]`` from a node's first cell to the next one's."""
+def _step(
+    cell: int, start: int, stride: int, root: int, X: Array, trees: FlatTrees, is_plain: bool
+) -> int:
+    """Take the row at ``X[start::stride]`` from a node's first cell to the next one's."""
     link = trees.links[u64(cell + LINK)]
-    value = X[u64(start + (link >> FEATURE_SHIFT))]
+    value = X[u64(start + stride * (link >> FEATURE_SHIFT))]
     threshold = trees.values[u64(cell + VALUE)]
     child = (link + i64(value > threshold)) & CHILD
     if not is_plain:
@@ -86,14 +104,16 @@ def _step(cell: int, start: int, root: int, X: Array, trees: FlatTrees, is_plain
 
 
 def _advance(
-    team: Team, tile: int, count: int, root: int, X: Array, trees: FlatTrees, is_plain: bool
+    team: Team, tile: int, count: int, root: int, rows: RowsToSend, trees: FlatTrees, is_plain: bool
 ) -> None:
     """All rows take a step before any takes the next, so that a CPU overlaps their loads."""
     for _ in range(_STEPS):
         for place in range(team.lane, count, team.width):
             cell = team.scratch[u64(_CELLS * tile + place)]
             start = team.scratch[u64(_STARTS * tile + place)]
-            team.scratch[u64(_CELLS * tile + place)] = _step(cell, start, root, X, trees, is_plain)
+            team.scratch[u64(_CELLS * tile + place)] = _step(
+                cell, start, rows.feature_stride, root, rows.X, trees, is_plain
+            )
 
 
 def _descend(
@@ -106,14 +126,14 @@ def _descend(
     for row in range(first + team.lane, stop, team.width):
         scratch[u64(row - first)] = -1
         scratch[u64(_ROWS * tile + count)] = row - first
-        scratch[u64(_STARTS * tile + count)] = row * rows.n_features
+        scratch[u64(_STARTS * tile + count)] = row * rows.row_stride
         scratch[u64(_CELLS * tile + count)] = root
         count += team.width * i64(rows.in_bag.shape[0] == 0 or rows.in_bag[tree, u64(row)] == 0)
     while count > team.lane:
         if rows.is_plain:  # two calls, so that each is compiled for its constant
-            _advance(team, tile, count, root, rows.X, trees, True)
+            _advance(team, tile, count, root, rows, trees, True)
         else:
-            _advance(team, tile, count, root, rows.X, trees, False)
+            _advance(team, tile, count, root, rows, trees, False)
         kept = team.lane
         for place in range(team.lane, count, team.width):
             own = scratch[u64(_ROWS * tile + place)]
@@ -166,7 +186,13 @@ def add_for_one_row(
             moved = 0
             for tree in range(count):
                 child = _step(
-                    cells[tree], item * n_features, 2 * trees.roots[first + tree], X, trees, False
+                    cells[tree],
+                    item * n_features,
+                    1,
+                    2 * trees.roots[first + tree],
+                    X,
+                    trees,
+                    False,
                 )
                 moved |= child ^ cells[tree]
                 cells[tree] = child

@@ -10,11 +10,19 @@ from gpuresample._runtime import Runner
 
 from ..bags.bags import Bags
 from ..trees import Trees
-from .descent import FlatTrees, RowsToSend, add_for_one_row, leaves_kernel, predictions_kernel
+from .descent import (
+    FlatTrees,
+    RowsToSend,
+    SparseRows,
+    add_for_one_row,
+    leaves_kernel,
+    predictions_kernel,
+    write_cells,
+)
 
 # A step down a tree, in the cost of draws, times the usual depth.
 DESCENT_COST = 40
-_FEW_ROWS = 8
+_FEW_ROWS, _FEWEST_SPARSE_ROWS = 8, 24
 # A batch may be this much longer than usual, so that each node of a large tree is loaded for many.
 _MAX_STRETCH = 32
 
@@ -52,35 +60,42 @@ class DeviceTrees:
 
         blanks: list[Array] = []
 
-        def send(start: int, stop: int, cells: Array, has_missing: bool) -> None:
+        def send(start: int, stop: int, cells: Array, has_missing: bool, *strides: int) -> None:
             mask = self._everyone if in_bag is None else in_bag[:, start:stop]
             is_plain = not (self.flat.sets.shape[0] or has_missing)
             span = tile * ceil_div(stop - start, tile * backend.tuning.teams)
-            rows = RowsToSend(cells, stop - start, p, mask, is_plain, span)
+            rows = RowsToSend(cells, stop - start, strides[0], strides[1], mask, is_plain, span)
             work(slice(start, stop), ceil_div(stop - start, span), rows)
 
         def send_dense(start: int, stop: int) -> None:
             block = backend.to_float64(X[start:stop, :])
-            send(start, stop, xp.reshape(block, (-1,)), bool(xp.any(xp.isnan(block))))
+            send(start, stop, xp.reshape(block, (-1,)), bool(xp.any(xp.isnan(block))), p, 1)
 
         def send_sparse(start: int, stop: int) -> None:
-            """Write the cells into zeros, and wipe only those afterwards."""
-            own, lengths = slice(*X.indptr[[start, stop]]), np.diff(X.indptr[start : stop + 1])
-            places = backend.from_host(p * np.arange(stop - start).repeat(lengths) + X.indices[own])
-            values = backend.from_host(X.data[own])
+            """Write the cells into zeros, and wipe only those afterwards.
+
+            Most rows go the way of the zeros and so ask for the same features, which lie together.
+            """
+            own, count = slice(X.indptr[start], X.indptr[stop]), stop - start
+            parts = (
+                np.asarray(one, np.int64) for one in (X.indptr[start : stop + 1], X.indices[own])
+            )
+            rows = SparseRows(*map(backend.from_host, (*parts, X.data[own])))
             try:
-                cells = blanks.pop()
+                dense = blanks.pop()
             except IndexError:
-                cells = backend.zeros(batch * p)
-            backend.put(cells, places, values)
-            send(start, stop, cells, bool(np.isnan(X.data[own]).any()))
-            backend.put(cells, places, xp.zeros_like(values))
-            blanks.append(cells)
+                dense = backend.zeros((p, batch))
+            backend.launch(write_cells, count, rows, 0, dense, lanes=32)
+            send(start, stop, xp.reshape(dense, (-1,)), has_missing, 1, batch)
+            backend.launch(write_cells, count, rows, 1, dense, lanes=32)
+            blanks.append(dense)
 
         if issparse(X):
-            batch = min(
-                n, tile * backend.tuning.teams, backend.batch_size(n_bytes=8 * p, large=True)
-            )
+            has_missing = bool(np.isnan(X.data).any())
+            # Deep trees read all over the block, so it should stay in the last cache.
+            cached = max(backend.batch_size(n_bytes=1.3 * p), _FEWEST_SPARSE_ROWS)
+            fitting = backend.batch_size(cost=DESCENT_COST * n_trees, n_bytes=8 * p, large=True)
+            batch = min(n, cached, fitting)
             runner.run(send_sparse, n, batch, label=label)
             return
         usual = backend.batch_size(cost=DESCENT_COST * n_trees)
