@@ -8,14 +8,16 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils._param_validation import validate_parameter_constraints
 
 #: Selects rows, or with ``axis=1`` columns, of an array, a list, a sparse matrix or a frame.
 safe_indexing = _safe_indexing
+_SCORER = type(get_scorer("r2"))
 
 
 def scores_predictions(scorer: Any) -> bool:
     """Tell whether a scorer is a named one or from `make_scorer`, and so needs only predictions."""
-    return type(scorer) is type(get_scorer("r2"))
+    return type(scorer) is _SCORER
 
 
 def response_method(scorer: Any, estimator: Any) -> str | None:
@@ -45,6 +47,10 @@ def takes_sample_weight(scorer: Any) -> bool:
 
 def validate_parameters(estimator: Any) -> None:
     estimator._validate_params()
+
+
+def validate_some(kind: Any, parameters: dict[str, Any]) -> None:
+    validate_parameter_constraints(kind._parameter_constraints, parameters, kind.__name__)
 
 
 def with_constraints(**constraints: list[Any]) -> Callable[[Any], Any]:

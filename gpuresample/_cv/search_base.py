@@ -1,6 +1,7 @@
 """What the searches over parameters share: all but where their candidates come from."""
 
 import time
+from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from gpuresample._sklearn import (
 
 from .evaluate import evaluate
 from .final_fit import fit_to_all_rows
+from .routes import ROUTES
 from .scoring.results import flexibilities, results_table, simplest_within_one_error
 from .scoring.score_sheet import ScoreSheet
 from .scoring.scorers import Scorer, is_several, named_scorings
@@ -98,8 +100,7 @@ class Search:
         is_multimetric: bool,
     ) -> dict[str, Any]:
         """Return the fitted attributes."""
-        base = with_host_options(self.estimator)
-        estimators = [clone(base).set_params(**clone(p, safe=False)) for p in candidates]
+        estimators = _with_each(with_host_options(self.estimator), candidates)
 
         sheet, routing = evaluate(task, estimators, scorings, pool=True)
         if callable(self.scoring) and "score" not in sheet.test:  # it returned a dict of scores
@@ -256,6 +257,22 @@ class Search:
             f"test {self.scoring if isinstance(self.scoring, str) else name}", **plots.PLAIN
         )
         return ax
+
+
+def _with_each(estimator: Any, candidates: list[dict[str, Any]]) -> list[Any]:
+    """Return a clone for each candidate.
+
+    `clone` and `set_params` read the signature three times, which takes longer than a route's fit.
+    So the routes' own models, whose parameters are plain attributes, are copied.
+    """
+    base, names = clone(estimator), set().union(*candidates)
+    is_plain = any(type(base) in route.estimators for route in ROUTES)
+    if not (is_plain and names <= base.get_params(deep=False).keys()):
+        return [clone(base).set_params(**clone(one, safe=False)) for one in candidates]
+    estimators = [copy(base) for _ in candidates]
+    for own, params in zip(estimators, candidates, strict=True):
+        vars(own).update(clone(params, safe=False))
+    return estimators
 
 
 def _some_test_lacks_a_class(task: Task) -> bool:

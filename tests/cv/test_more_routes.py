@@ -138,11 +138,21 @@ def test_discriminants_take_their_route_despite_an_offset_and_a_wild_row(device,
     assert ours.best_score_ == pytest.approx(sk.cross_val_score(kind(), X, y, cv=cv).mean())
 
 
+@pytest.mark.parametrize("cv", [5, sk.LeaveOneOut()], ids=["folds", "rows"])
+def test_lda_ignores_constants_and_dependent_dummies(device, cv):
+    X, y = make_data(0, 3)
+    X = np.c_[X, np.eye(3)[np.arange(len(y)) // 2 % 3], np.ones(len(y)), np.arange(len(y)) == 0]
+    model = LinearDiscriminantAnalysis()
+    assert gr.GridSearchCV(model, {}, cv=cv, device=device).fit(X, y).route_ == "discriminant"
+    ours = gr.cross_val_predict(model, X, y, cv=cv, method="predict_proba", device=device)
+    assert_allclose(ours, sk.cross_val_predict(model, X, y, cv=cv, method="predict_proba"), 1e-6)
+
+
 def test_a_route_that_meets_singular_data_gives_way_to_refits(device):
     X, y = make_data(0, 3)
     X = np.c_[X, X[:, 0]]
     for estimator, grid in [
-        (LinearDiscriminantAnalysis(), {}),
+        (QuadraticDiscriminantAnalysis(reg_param=2e-4), {}),
         (make_pipeline(PCA(), LinearRegression()), {"pca__n_components": [1, 4]}),
     ]:
         ours = gr.GridSearchCV(estimator, grid, device=device).fit(X, y)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -18,6 +18,8 @@ from ..folds import Folds
 
 # The exponent of two below which a column's low powers may underflow.
 _TINY = -100
+# BLAS starts no threads for so few features, and telling it not to would be much of the work.
+_UNTHREADED_CELLS = 1000
 MISSING_CLASS = (
     "Some training set lacks a class, which its model then never predicts. Use stratified folds."
 )
@@ -172,10 +174,10 @@ class Route(ABC):
     @contextmanager
     def solving(self) -> Iterator[None]:
         """Give BLAS the threads that suit the model, and let undefined values pass in silence."""
-        with (
-            self.data.runner.linear_algebra(min(self.width, self.folds.n)),
-            np.errstate(all="ignore"),
-        ):
+        n, runner = self.folds.n, self.data.runner
+        is_tiny = n * self.width < _UNTHREADED_CELLS
+        threads = nullcontext() if is_tiny else runner.linear_algebra(min(self.width, n))
+        with threads, np.errstate(all="ignore"):
             yield
 
     def _working_bytes(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from gpuresample._linalg.features import Powers, Scale, Step
-from gpuresample._sklearn import validate_parameters
+from gpuresample._sklearn import validate_some
 
 from .base import NoRouteError
 
@@ -32,15 +32,15 @@ def unsupported(estimator: Any, name: str) -> NoRouteError:
 
 def require_defaults(estimator: Any, apart_from: set[str]) -> None:
     kind: Any = type(estimator)
+    defaults = _defaults(kind)
+    given = {name: x for name in defaults if (x := getattr(estimator, name)) is not defaults[name]}
     try:
-        validate_parameters(estimator)
+        validate_some(kind, given)
     except ValueError as error:
         raise NoRouteError(f"{kind.__name__} has an invalid parameter") from error
-    for name, default in _defaults(kind).items():
-        value = getattr(estimator, name)
-        if name not in apart_from and not (
-            value is default or ((np.isscalar(value) or type(value) is tuple) and value == default)
-        ):
+    for name, value in given.items():
+        is_plain = np.isscalar(value) or type(value) is tuple
+        if name not in apart_from and not (is_plain and value == defaults[name]):
             raise unsupported(estimator, name)
 
 

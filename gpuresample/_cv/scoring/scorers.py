@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.pipeline import Pipeline
 
 from gpuresample._scores import metrics
@@ -15,6 +16,8 @@ from ..pipelines import steps_of
 from ..routes import ROUTES
 
 _MIXIN_SCORES = {RegressorMixin: "r2", ClassifierMixin: "accuracy"}
+# A search asks once for each candidate.
+_by_name = cache(get_scorer)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Scorer:
             known = [_MIXIN_SCORES, *(route.own_scores for route in ROUTES)]
             names = {kind.score: name for some in known for kind, name in some.items()}
             scoring = names.get(getattr(score, "__wrapped__", score))
-        call = check_scoring(estimator, scoring)
+        call = _by_name(scoring) if isinstance(scoring, str) else check_scoring(estimator, scoring)
         return cls(
             call, scoring if isinstance(scoring, str) else None, response_method(call, estimator)
         )

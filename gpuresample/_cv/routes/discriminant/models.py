@@ -17,6 +17,8 @@ _MARGIN = 4
 # Without a row, at least this share of the variance must be left in its direction.
 _MIN_COMPLEMENT = 1e-3
 _LEAST_VARIANCE = 1e-8
+# A smaller variance of standardised features is the rounding of their cross-products.
+_NULL = 1e-13
 
 
 class Assumptions(NamedTuple):
@@ -58,7 +60,10 @@ class _Normal:
     def of(cls, matrix: np.ndarray, least: float, is_relative: bool, backend: Backend) -> "_Normal":
         lengths = lengths_of(np.diagonal(matrix))
         squares, vectors = np.linalg.eigh(matrix / lengths / lengths[:, None])
-        room = squares[0] / _LEAST_VARIANCE
+        # LDA ignores directions with no variance, such as a constant or a full set of dummies.
+        n_null = int((squares < min(_NULL, least / _MARGIN)).sum()) if is_relative else 0
+        squares, vectors = squares[n_null:], vectors[:, n_null:]
+        room = squares[0] / _LEAST_VARIANCE if len(squares) else 0
         if room > 1:
             whitener = vectors / np.sqrt(squares) / lengths[:, None]
             smallest = squares[0] if is_relative else np.linalg.norm(whitener, 2) ** -2
@@ -66,6 +71,8 @@ class _Normal:
         if not room > 1:
             raise NoRouteError("a class's covariance is singular, or nearly")
         log_determinant = np.log(squares).sum() + 2 * np.log(lengths).sum()
+        # What it ignores depends on the scales, and so on every row: that leaves no room.
+        room = 0.5 if n_null else room
         return cls(backend.from_host(whitener), float(log_determinant), float(room))
 
 
