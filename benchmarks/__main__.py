@@ -25,7 +25,7 @@ def run_on(device, prefixes):
             with backend.activate():
                 harness.report(builders[name](), device)
     for table in filter(
-        wanted, ["serial", "startup", "accuracy", "coverage", "sweep"] * (device == "cpu")
+        wanted, ["serial", "growth", "startup", "accuracy", "coverage", "sweep"] * (device == "cpu")
     ):
         print()
         import_module(f".{table}", __package__).report()

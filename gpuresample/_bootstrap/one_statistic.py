@@ -14,7 +14,7 @@ from gpuresample._display.outputs import deliver
 from gpuresample._runtime import ClusterWorkers, has_cluster
 from gpuresample._statistics.base import BoundStatistic, Resampling
 from gpuresample._statistics.binding import bind_on_device, for_workers
-from gpuresample._statistics.callables.gather import omission_messages
+from gpuresample._statistics.callables.statistic import omission_messages
 from gpuresample._statistics.comparison import BoundComparison
 from gpuresample._statistics.named import Member
 from gpuresample._statistics.reading.arrangement import arrange

@@ -24,7 +24,7 @@ from gpuresample._inputs.options import one_of, whole_number
 from gpuresample._scores.replay import Replay
 
 from .evaluate import evaluate_one
-from .final_fit import fit_to_all_rows
+from .final_fit import fit_to_all_rows, with_spare_data
 from .folds import Folds, rows_of
 from .planning import Routing
 from .scoring.scorers import Scorer, is_several
@@ -124,11 +124,13 @@ def _resample_scores(
 
 def _paired_score(task: Task, model: Any, scorer: Scorer, orders: np.ndarray) -> float:
     """Score the predictions for all rows, repeated, against the targets in each of these orders."""
-    X, y = indexable(on_host(task.X), task.y)
+    X, y = indexable(on_host(with_spare_data(task, model).X), task.y)
     if y is None:
         return float(scorer.call(model, X))
     if scorer.method is None:
-        return float(np.mean([scorer.call(model, X, rows_of(y, one, task.n)) for one in orders]))
+        tables = (indexable(on_host(with_spare_data(task, model).X))[0] for _ in orders)
+        truths = (rows_of(y, one, task.n) for one in orders)
+        return float(np.mean(list(map(partial(scorer.call, model), tables, truths))))
     response, rows = on_host(getattr(model, scorer.method)(X)), np.arange(orders.size) % task.n
     repeat = partial(rows_of, rows=rows, n=task.n)
     # A list has an array for each column of labels.
@@ -232,6 +234,10 @@ def bootstrap_score(
     # These advise on folds.
     task.drop_warnings(UndefinedMetricWarning)
     task.drop_warnings(RuntimeWarning)
+    # First, since a fit or a scorer that always fails then raises its own error.
+    model = fit_to_all_rows(task, routing, 0, clone(estimator))
+    scorer = Scorer.make(scoring, estimator)
+    apparent = _paired_score(task, model, scorer, np.arange(task.n)[None])
     if n_undefined := int(np.isnan(scores).sum()):
         why = "their fit fails, or the rows that they lack are too few or of one class"
         if n_undefined == count:
@@ -239,10 +245,7 @@ def bootstrap_score(
             raise ValueError(f"No resample has a score: {why}.")
         message = f"{n_undefined} of {count} resamples have no score, and are left out: {why}."
         task.warn(message, UndefinedMetricWarning)
-
-    model = fit_to_all_rows(task, routing, 0, clone(estimator))
-    scorer, mean, chance = Scorer.make(scoring, estimator), float(np.nanmean(scores)), None
-    apparent = _paired_score(task, model, scorer, np.arange(task.n)[None])
+    mean, chance = float(np.nanmean(scores)), None
     score = {"oob": mean, "optimism": apparent - mean}.get(
         method, _MISSED * apparent + (1 - _MISSED) * mean
     )

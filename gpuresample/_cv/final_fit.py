@@ -1,6 +1,7 @@
 """Fit a search's best candidate to all rows."""
 
 from contextlib import nullcontext
+from copy import copy, deepcopy
 from typing import Any
 
 from gpuresample._backend import use_device
@@ -12,8 +13,19 @@ from .scoring.held_out import HeldOut
 from .task import Task
 
 
+def with_spare_data(task: Task, estimator: Any) -> Task:
+    """Give the task copies of X and y, if some step of the estimator is set to work in place."""
+    settings = estimator.get_params().items()
+    if not any(name.lower().endswith(("copy", "copy_x")) and x is False for name, x in settings):
+        return task
+    spare = copy(task)
+    spare.X, spare.y = deepcopy(task.X), deepcopy(task.y)
+    return spare
+
+
 def fit_to_all_rows(task: Task, routing: Routing, best: int, estimator: Any) -> Any:
     """Fit by the route that scored the candidate, so that the model is the one that was scored."""
+    task = with_spare_data(task, estimator)
     for numbers, route in routing.routes:
         if best in numbers:
             with route.backend.activate(), route.solving():

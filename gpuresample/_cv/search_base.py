@@ -40,7 +40,8 @@ def _for_any_device(name: str) -> Any:
         result = getattr(super(Search, self), name)(self._for_best_estimator(X))
         return like_input(result, home_of([X]))
 
-    method.__name__, method.__doc__ = name, f"Call ``{name}`` on the best estimator."
+    method.__name__, method.__qualname__ = name, f"Search.{name}"
+    method.__doc__ = f"Call ``{name}`` on the best estimator."
     return available_if(lambda self: hasattr(super(Search, self), name))(method)
 
 

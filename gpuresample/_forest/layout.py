@@ -1,5 +1,7 @@
 """How a fitted forest packs its trees into flat arrays, and the limits that follow from it."""
 
+from typing import Any
+
 # A row's number takes this many bits.
 ROW_BITS = 28
 MAX_ROWS = ROW_MASK = (1 << ROW_BITS) - 1
@@ -18,3 +20,8 @@ MISSING_RIGHT_SHIFT = 30
 IS_CATEGORICAL = 1 << 31
 FEATURE_SHIFT = 32
 MAX_COLUMNS = 1 << 22
+
+
+def is_short(bits: Any) -> Any:
+    """Mark floats, given as integers, with as few digits as whole numbers and float32 have."""
+    return bits & 0xFFFF == 0

@@ -11,7 +11,7 @@ from gpuresample._draws.grouping import Grouping
 from gpuresample._draws.permutations import Dealing
 from gpuresample._inputs.labels import as_labels, missing_labels, row_codes
 from gpuresample._statistics.base import Statistic
-from gpuresample._statistics.callables.gather import CallableStatistic
+from gpuresample._statistics.callables.statistic import CallableStatistic
 from gpuresample._statistics.comparison import Comparison
 from gpuresample._statistics.named import Member
 from gpuresample._statistics.plan import Plan

@@ -9,7 +9,7 @@ from typing import Any
 from gpuresample._inputs.options import flag, one_of
 
 from .base import Statistic
-from .callables.gather import CallableStatistic, rows
+from .callables.statistic import CallableStatistic, rows
 from .callables.weighted import weighted
 from .comparison import Difference
 from .curves import average_precision, roc_auc

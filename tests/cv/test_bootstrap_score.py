@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import check_scoring
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -103,3 +105,19 @@ def test_resamples_without_a_score_are_left_out_and_bad_input_is_named():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             gr.bootstrap_score(Ridge(), X, y, **options)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda copy: PLSRegression(copy=copy),
+        lambda copy: make_pipeline(PCA(2, copy=copy), LinearRegression()),
+        lambda copy: make_pipeline(StandardScaler(copy=copy), Ridge()),
+    ],
+)
+def test_steps_that_work_in_place_leave_the_data_alone(make):
+    X, y = make_data(0)
+    scores = [gr.bootstrap_score(make(copy), X, y, rng=0).score for copy in (True, False)]
+    assert_allclose(*scores)
+    gr.GridSearchCV(make(False), {}).fit(X, y)
+    assert_allclose(np.c_[X, y], np.c_[make_data(0)], 0)

@@ -194,3 +194,14 @@ def test_the_one_error_rule_knows_which_is_simpler(estimator, name, from_simple)
     X, y = make_data(0, 2, p=6)
     search = gr.GridSearchCV(estimator, {name: from_simple[::-1]}, cv=LOO, scoring=MSE).fit(X, y)
     assert search.one_se_params_ == {name: from_simple[0]}
+
+
+def test_pls_beyond_the_rank_scores_what_its_fit_gives(device):
+    rng = np.random.default_rng(6)
+    X = np.c_[rng.normal(size=(200, 3)), np.eye(3)[rng.integers(3, size=200)]]
+    y = X @ rng.normal(size=6) + 0.1 * rng.normal(size=200)
+    routes = [
+        gr.GridSearchCV(PLSRegression(count), {}, device=device).fit(X, y).route_
+        for count in (5, 6)
+    ]
+    assert routes == ["partial least squares", "refit: a component has next to no variance"]

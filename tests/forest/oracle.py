@@ -97,7 +97,8 @@ def check_tree(forest, tree, X, y, weights, categorical=()):
         assert fall(left) >= best - 1e-7 * own
         column = X[rows, feature]
         if feature not in categorical and not np.isnan(column[~left]).all():
-            assert value == np.nanmax(column[left]) / 2 + np.nanmin(column[~left]) / 2
+            low, high = np.nanmax(column[left]) / 2, np.nanmin(column[~left]) / 2
+            assert 0 <= value - (low + high) <= 1e-8 * (high - low)
         falls[feature] += fall(left)
         child = (link & layout.CHILD) // 2
         pending += [(child, rows[left], depth + 1), (child + 1, rows[~left], depth + 1)]

@@ -5,7 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import ensemble
+from sklearn.datasets import load_diabetes
 from sklearn.tree import export_text, plot_tree
 
 import gpuresample as gr
@@ -112,9 +114,7 @@ def test_categories_go_to_treelite_and_only_ordered_ones_to_scikit_learn():
     assert forest.decision_path(X)[0].shape[0] == 900
     X = X[["size"]]
     exported = forest.fit(X, y).to_sklearn()
-    assert_allclose(
-        exported.predict(pd.DataFrame(forest.encode(X), columns=["size"])), forest.predict(X)
-    )
+    assert_allclose(exported.predict(forest.encode(X)), forest.predict(X))
 
 
 def test_a_column_too_fine_for_float32_is_named():
@@ -134,3 +134,24 @@ def test_estimators_follow_the_fit_and_survive_saving_and_warm_starts(tmp_path):
     for other in (forest, gr.load(tmp_path / "forest"), pickle.loads(pickle.dumps(forest))):
         for ours, theirs in zip(other.estimators_, whole.estimators_, strict=True):
             assert_array_equal(ours.tree_.impurity, theirs.tree_.impurity)
+
+
+def test_a_standardised_grid_predicts_the_same():
+    X, y = load_diabetes(return_X_y=True)
+    forest = gr.RandomForestRegressor(30, random_state=0).fit(X[:300], y[:300])
+    assert_allclose(forest.to_sklearn().predict(X), forest.predict(X))
+
+
+def test_levels_that_are_numbers_must_be_encoded():
+    stars = np.arange(200) % 5 + 1
+    X = pd.DataFrame({"stars": pd.Categorical(stars, ordered=True)})
+    forest = gr.RandomForestRegressor(3, random_state=0).fit(X, stars)
+    with pytest.warns(UserWarning, match="'stars' as codes"):
+        assert_allclose(forest.to_sklearn().predict(forest.encode(X)), stars)
+
+
+def test_treelite_takes_the_zeros_of_sparse_rows_as_zeros():
+    X = sparse.csr_array(np.random.default_rng(0).normal(size=(200, 4)).round())
+    forest = gr.RandomForestRegressor(5, random_state=0).fit(X, X.sum(axis=1))
+    served = treelite.gtil.predict(forest.to_treelite(), forest.encode(X))
+    assert_allclose(served.ravel(), forest.predict(X))

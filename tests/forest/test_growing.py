@@ -156,7 +156,7 @@ def test_a_threshold_lies_midway_between_the_rows_beside_it(device, n_values):
     forest = Regressor(device=device, **ONE_TREE).fit(x[:, None], x)
     values, is_split = np.unique(x), forest._nodes[:, layout.LINK] & layout.IS_SPLIT > 0
     thresholds = np.sort(forest._nodes.view(float)[is_split, layout.VALUE])
-    assert_array_equal(thresholds, values[:-1] / 2 + values[1:] / 2)
+    assert_allclose((thresholds - values[:-1]) / np.diff(values), 0.5, 1e-8)
 
 
 @pytest.mark.parametrize("n", [300, 600])

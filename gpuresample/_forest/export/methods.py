@@ -90,8 +90,12 @@ class ExportableForest(Forest):
 
     @takes_tensors
     def encode(self, X: Any) -> Any:
-        """Return X as the trees read it: a category is its number, and anything missing is NaN."""
-        return self._matrix(X).astype(np.float64)
+        """Return X as the trees read it: a category is its number, and anything missing is NaN.
+
+        The result is dense, since Treelite would take a sparse matrix's zeros for missing values.
+        """
+        matrix = self._matrix(X)
+        return matrix.toarray() if hasattr(matrix, "toarray") else matrix.astype(np.float64)
 
     @property
     def estimators_(self) -> list[Any]:

@@ -1,6 +1,7 @@
 """Build one of scikit-learn's forests from ours."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn import ensemble, tree
 from gpuresample._backend import plain_option
 from gpuresample._sklearn import decision_tree
 
+from ..layout import is_short
 from ..parameters import is_by_class, n_features_to_try
 from .nodes import Nodes, Sizes
 
@@ -19,31 +21,26 @@ _COPIED += ["oob_score_", "oob_prediction_", "oob_decision_function_"]
 _BLURRED_SHARE = 0.01
 
 
-def _is_short(thresholds: np.ndarray) -> np.ndarray:
-    """Mark those that lie between whole numbers or float32 values, which no rounding moves."""
-    return thresholds.view(np.int64) & 0xFFFF == 0
-
-
 def _for_float32(thresholds: np.ndarray) -> np.ndarray:
     """Return thresholds that send values the same way once they are rounded to float32.
 
-    Only the values that round as the threshold does are in doubt. On a grid of decimals they are
-    common, so the shortest decimal among them decides.
+    Only the values that round as the threshold does are in doubt. On an even grid they are common,
+    and go left. In a forest of version 1 a threshold may lie a hair below a decimal, though.
     """
     with np.errstate(all="ignore"):
         nearest = thresholds.astype(np.float32)
         digits = 5 - np.floor(np.log10(np.abs(thresholds)))
         up, down = 10 ** np.maximum(digits, 0), 10 ** np.maximum(-digits, 0)
-        decimal = np.round(thresholds * up / down) * down / up
-        is_decimal = (decimal.astype(np.float32) == nearest) & ~_is_short(thresholds)
-    goes_left = np.where(is_decimal, decimal, nearest) <= thresholds
+        excess = np.round(thresholds * up / down) * down / up - thresholds
+        is_below = (excess > 0) & (excess < 1e-14 * np.abs(thresholds))
+    goes_left = np.where(is_short(thresholds.view(np.int64)), nearest <= thresholds, ~is_below)
     stays = goes_left == (nearest <= thresholds)
     moved = np.where(goes_left, nearest, np.nextafter(nearest.astype(float), -np.inf))
     return np.where(thresholds == _LARGEST, np.inf, np.where(stays, thresholds, moved))
 
 
 def _warn_of_blur(nodes: Nodes, names: Any) -> None:
-    is_long = nodes.is_split & ~_is_short(nodes.numbers) & (nodes.numbers < _LARGEST)
+    is_long = nodes.is_split & ~is_short(nodes.numbers.view(np.int64)) & (nodes.numbers < _LARGEST)
     # One tree shows how closely a feature's thresholds lie, and whole numbers count if large.
     is_long |= nodes.is_split & (np.abs(nodes.numbers) > 2**24) & (nodes.numbers < _LARGEST)
     first = next(nodes.each_tree())
@@ -74,6 +71,14 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
             "forest on one-hot or ordinal codes."
         )
     _warn_of_blur(nodes, names)
+    for j, codes in forest._categories.items():
+        # Words would stop scikit-learn by themselves, but numbers would pass for their codes.
+        if any(isinstance(level, Real) and level != code for level, code in codes.items()):
+            warnings.warn(
+                f"The trees read column {names[j]!r} as codes of its levels. Give the exported "
+                "forest `forest.encode(X)`, and not X itself.",
+                stacklevel=3,
+            )
     model = (
         ensemble.RandomForestClassifier if nodes.n_classes else ensemble.RandomForestRegressor
     )()
@@ -86,6 +91,8 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
     params["max_samples"] = None if is_by_class(forest.max_samples) else params["max_samples"]
     model.set_params(**params | {"n_estimators": nodes.trees.n_trees})
     vars(model).update({name: getattr(forest, name) for name in _COPIED if hasattr(forest, name)})
+    if forest._categories:  # its input is then `encode`'s array
+        vars(model).pop("feature_names_in_", None)
 
     values, impurities = nodes.filled(sizes, is_entropy=model.criterion in ("entropy", "log_loss"))
     if forest._votes:

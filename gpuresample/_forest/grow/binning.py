@@ -10,7 +10,7 @@ from gpuresample._backend import Array, ceil_div, host
 from gpuresample._backend.kernel import Team, i64, team_kernel, tile_of, u8, u64
 from gpuresample._runtime import Runner
 
-from ..layout import ROW_BITS
+from ..layout import ROW_BITS, is_short
 from .layout import BinnedFeatures
 from .slots import slot_of, window_over
 
@@ -20,6 +20,8 @@ _SHORT_RANKS = 0xFFFF
 _NARROW = 256
 # A sparse X with this share of cells, or a narrow one, is quicker with a rank for every cell.
 _DENSE_ENOUGH = 0.04
+# Irregular, so that it does not cancel the repeating binary digits of a decimal.
+_NUDGE = np.pi * 1e-9
 
 
 @team_kernel()
@@ -128,6 +130,9 @@ class Binned:
             below, above = xp.take(self._rows, below), xp.take(self._rows, above)
         low, high = (backend.to_float64(self._values(rows, features)) for rows in (below, above))
         middle = low * 0.5 + high * 0.5
+        # On an even grid other values lie right there, and their rounding must not pick their side.
+        is_exact = is_short(backend.view(low, "int64") | backend.view(high, "int64"))
+        middle += xp.where(is_exact, 0.0, (high * 0.5 - low * 0.5) * _NUDGE)
         return xp.where((low <= middle) & (middle < high), middle, low)
 
 

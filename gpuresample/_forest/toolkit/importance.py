@@ -151,7 +151,8 @@ def oob_importance(
         Another error, as in `oob_curve`. It is taken of each tree, whose probabilities are mostly
         0 or 1, so prefer ``"roc_auc"`` or ``"neg_brier_score"`` to the log loss.
     feature_groups : dict or list, optional
-        Lists of columns, by name or position, to shuffle together. They may overlap.
+        Lists of columns, by name or position, to shuffle together. They may overlap. In a pipeline
+        they are the columns that the forest gets.
     rng : int or numpy.random.Generator, optional
         Seeds the shuffles. By default they follow from the forest's own seed.
     device, n_jobs, progress : optional

@@ -35,14 +35,23 @@ class Model:
         """Some transformers give their training rows other values than they would later."""
         if not self._transformers:
             return X
-        if self.forest.__sklearn_is_fitted__():
-            matrix = self.forest._matrix(rows := self.rows(X))
-            with (home := home_of([matrix])).activate():
-                if self.forest._is_fitted_on(matrix, Runner(home)):
-                    return rows
+        is_fitted = self.forest.__sklearn_is_fitted__()
+        if is_fitted and self._was_fitted_on(rows := self.rows(X)):
+            return rows
         for transformer in self._transformers:
             X = clone(transformer).fit_transform(X, y)
+        if is_fitted and not self._was_fitted_on(X):
+            raise ValueError(
+                "`X` is not what the forest was fitted on, once it is transformed. Pass the "
+                "training data in the same order, and seed any transformer that shuffles, such as "
+                "`TargetEncoder`, before the fit."
+            )
         return X
+
+    def _was_fitted_on(self, rows: Any) -> bool:
+        matrix = self.forest._matrix(rows)
+        with (home := home_of([matrix])).activate():
+            return self.forest._is_fitted_on(matrix, Runner(home))
 
     def columns(self, rows: Any) -> Columns:
         """Return the columns of transformed rows, named as the transformers name them."""

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.linalg import lapack
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
@@ -166,4 +167,8 @@ class PartialLeastSquaresRoute(_ComponentsRoute):
             directions[:, one], loadings[:, one] = scale * own.mT, scale * loading.mT
             gains[:, one] = directions[:, one] @ cross
             cross -= loadings[:, one].mT * gains[:, one]
+        # Beyond the rank of X, scikit-learn's fit is rounding noise, and a score must show that.
+        for own in scatter[~gains[:, -1].any(axis=1)]:
+            if lapack.dpstrf(own, tol=_LEAST_VARIANCE * own.max())[2] < count:
+                raise NoRouteError(_TOO_SMALL)
         return gains[..., None] * directions[:, :, None, :]
