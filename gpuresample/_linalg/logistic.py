@@ -51,6 +51,10 @@ class Likelihood:
             self.typical_weight = float(
                 self._xp.mean(self._backend.take_rows(design.weights, rows))
             )
+        #: About the curvature at zero, in every whitened direction.
+        self.first_curvature = (
+            len(rows) * self.typical_weight / (4 if self._is_binary else n_classes)
+        )
         #: Given problems' cells on the device and some rows, their (problems, rows) weights.
         self.cell_weights: Any = None
 
@@ -203,6 +207,7 @@ def quasi_newton(
     problems: Problems,
     start: np.ndarray,
     precondition: Callable[[np.ndarray], np.ndarray],
+    tolerance: float = TOLERANCE,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Polish good starts by BFGS, which needs no Hessians; also return which ones converged.
 
@@ -227,7 +232,7 @@ def quasi_newton(
         is_active &= length <= longest
         steps[~is_active] = 0
         parameters += steps
-        converged |= is_active & (length < TOLERANCE)
+        converged |= is_active & (length < tolerance)
         is_active &= ~converged
         if not is_active.any():
             break

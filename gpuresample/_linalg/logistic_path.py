@@ -1,5 +1,6 @@
 """Logistic fits to all rows along a path of penalties, from which the folds' fits start."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from .logistic import Likelihood, Problems, inverted, newton, quasi_newton
 
 # A start needs no more accuracy than the difference between two training sets' optima.
 _START_TOLERANCE = 0.05
+# From so many on, a Hessian costs more than the gradient steps that can stand in for it.
+_MANY_PARAMETERS = 64
 _HESSIAN_BYTES = 32 << 20
 
 
@@ -32,6 +35,11 @@ class LogisticPath:
                 start = start + step / max(length, 1)
             if drift > _START_TOLERANCE:
                 problem = Problems(strengths[place] * penalty[None], np.array([-1]))
+                if drift == np.inf and likelihood.size >= _MANY_PARAMETERS:
+                    scaled = partial(np.multiply, 1 / likelihood.first_curvature)
+                    start, _ = quasi_newton(
+                        likelihood, problem, start, scaled, _START_TOLERANCE / 5
+                    )
                 start, _, hessian = newton(likelihood, problem, start, _START_TOLERANCE)
                 drift = 0.0
             self._starts[place], self._inverses[place] = start[0], inverted(hessian)[0]
