@@ -83,7 +83,7 @@ def bootstrap(
     method : str, optional
         None gives the best-calibrated interval for the statistic and the scheme: "expanded BCa",
         "expanded percentile", "binomial", "symmetric", "studentized" or "restricted". The textbook
-        "BCa", "percentile", "basic" and "normal" equal SciPy's and R's, and cover less often on
+        "BCa", "percentile", "basic" and "normal" are as in SciPy and R, and cover less often on
         small samples.
     bootstrap_result : BootstrapResult, optional
         An earlier run to add to. The numbering goes on, so one seed never repeats a replicate.

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuresample._display import plots
 
-# If one interval is so many times as wide as another, a common axis would hide the narrow one.
-_OTHER_SCALE = 20
+# A common axis would hide an interval that takes up a smaller share of it.
+_VISIBLE = 1 / 50
 
 
 def histogram(ax: Any, replicates: np.ndarray, estimate: float, ends: Any, interval: str) -> None:
@@ -18,23 +18,34 @@ def histogram(ax: Any, replicates: np.ndarray, estimate: float, ends: Any, inter
     plots.legend(ax, {"estimate": line, interval: band})
 
 
+def _with_numbers(ax: Any, columns: np.ndarray, widths: np.ndarray, sizes: np.ndarray) -> None:
+    """Write each estimate and interval beside its row, with the digits that tell the ends apart."""
+    with np.errstate(all="ignore"):
+        digits = np.nan_to_num(np.log10(sizes / widths), posinf=0).clip(0, 12).astype(int) + 4
+    texts = [
+        "{:.{n}g} [{:.{n}g}, {:.{n}g}]".format(*row, n=n)
+        for row, n in zip(columns.T, digits, strict=True)
+    ]
+    ax.secondary_yaxis("right").set_yticks(range(len(texts)), texts)
+
+
 def intervals(ax: Any, names: list[Any], table: dict[str, np.ndarray], interval: str) -> None:
-    columns = [table[name] for name in ("statistic", "low", "high")]
-    finite = np.where(np.isfinite(columns), columns, np.nan)
-    widths = np.fmax.reduce(finite) - np.fmin.reduce(finite)
-    widths = widths[widths > 0]
-    if len(names) <= plots.MAX_NAMES and (widths > _OTHER_SCALE * widths.min(initial=np.inf)).any():
-        sizes = np.fmax.reduce(np.abs(finite))
-        plots.ranges(ax, names, *np.divide(columns, np.where(sizes > 0, sizes, 1)))
-        texts = list(map("{:.4g} [{:.4g}, {:.4g}]".format, *columns))
-        ax.secondary_yaxis("right").set_yticks(range(len(names)), texts)
+    columns = np.array([table[name] for name in ("statistic", "low", "high")])
+    if len(names) <= plots.MAX_NAMES:
+        finite = np.where(np.isfinite(columns), columns, np.nan)
+        lows, highs = np.fmin.reduce(finite), np.fmax.reduce(finite)
+        widths, sizes = highs - lows, np.fmax(-lows, highs)
+        if not (
+            widths[widths > 0] < _VISIBLE * (np.fmax.reduce(highs) - np.fmin.reduce(lows))
+        ).any():
+            plots.ranges(ax, names, *columns)
+            ax.set_xlabel(f"estimate and {interval}")
+            return
+        ax.update_datalim([(-0.05, 0), (0.05, 0)])
+        plots.ranges(ax, names, *columns / np.where(sizes > 0, sizes, 1))
+        _with_numbers(ax, columns, widths, sizes)
         ax.axvline(0, color="grey", linewidth=0.8)
         ax.set(xticks=[0], xlabel=f"estimate and {interval},\neach on its own scale")
-        ax.set_xlim(np.clip(ax.get_xlim(), [-np.inf, 0.05], [-0.05, np.inf]))
-        return
-    if len(names) <= plots.MAX_NAMES:
-        plots.ranges(ax, names, *columns)
-        ax.set_xlabel(f"estimate and {interval}")
         return
     centres, lows, highs = (column[np.argsort(columns[0])] for column in columns)
     band = ax.fill_between(range(len(names)), lows, highs, color="C1", alpha=0.4, linewidth=0)

@@ -34,7 +34,7 @@ def legend(ax: Any, entries: dict[str, Any]) -> None:
 
 
 def ranges(ax: Any, names: Sequence[Any], centres: Any, lows: Any, highs: Any) -> None:
-    """Draw a dot and a line for each name, from the top down. An infinite end meets the frame."""
+    """Draw a dot and a line for each name, from the top down. An infinite end is an arrow."""
     places = np.arange(len(names))
     ax.plot(centres, places, "o", color="C0")
     ends = np.array([lows, highs], float)
@@ -43,6 +43,9 @@ def ranges(ax: Any, names: Sequence[Any], centres: Any, lows: Any, highs: Any) -
     ax.autoscale_view()
     limits = ax.get_xlim()
     ax.hlines(places, *np.clip(ends, *limits), color="C0")
+    for end, limit, arrow in zip(ends, limits, "<>", strict=True):
+        if len(open_ended := places[np.isinf(end)]):
+            ax.plot([limit] * len(open_ended), open_ended, arrow, color="C0", clip_on=False)
     ax.set_yticks(places, list(map(short, names)), **PLAIN)
     ax.set(xlim=limits, ylim=(len(names) - 0.5, -0.5))
 

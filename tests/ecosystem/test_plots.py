@@ -63,6 +63,13 @@ def test_outputs_of_other_scales_are_all_visible():
     assert f"{result.confidence_interval.high[0]:.4g}]" in numbers.get_yticklabels()[0].get_text()
 
 
+def test_outputs_far_apart_get_their_numbers():
+    result = gr.bootstrap((X + np.array([0, 40, 1e7]),), "mean", rng=0)
+    text = rendered(result.plot()).child_axes[0].get_yticklabels()[2].get_text()
+    ends = np.array(text.partition("[")[2].rstrip("]").split(","), float)
+    assert_allclose(ends, np.array(result.confidence_interval)[:, 2], 0, 0.01)
+
+
 def test_curves_mark_the_best_and_the_one_se_choice():
     alphas = [0.1, 10, 1e3, 3e3, 1e5]
     grid = {"alpha": alphas, "fit_intercept": [True, False]}
