@@ -121,9 +121,9 @@ def test_every_kernel_compiles_for_a_gpu(emulated):
     with gr.use_device("cuda"):
         run_every_feature()
     assert set(emulated.counts) - {"to_host"} == set(kernels_in_the_source())
-    # 80 registers let a multiprocessor hold 768 threads. The searches for a split need more.
-    limits = {"search_level": 168, "grow_subtrees": 216}
-    limits |= dict.fromkeys(["encode_level", "hold_out", "select_units"], 96)
+    # 80 registers let a multiprocessor hold 768 threads. These need more.
+    limits = {"search_level": 168, "grow_subtrees": 216, "follow_paths": 176}
+    limits |= dict.fromkeys(["encode_level", "hold_out", "select_units", "sum_leaves"], 96)
     for name, uses in RESOURCES.items():
         assert max(use["registers"] for use in uses) <= limits.get(
             re.sub("_(teams|solo).*", "", name), 80
