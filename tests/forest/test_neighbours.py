@@ -42,7 +42,7 @@ def test_proximity(device, kind, oob):
 
 def test_a_dense_matrix_that_cannot_fit_is_refused(monkeypatch):
     X = np.arange(30_000.0)[:, None]
-    forest = gr.RandomForestClassifier(3).fit(X, X[:, 0] // 3 % 2)
+    forest = gr.RandomForestClassifier(3, random_state=0).fit(X, X[:, 0] // 3 % 2)
     monkeypatch.setattr(type(host), "free_memory", lambda *_: 10**9)
     with pytest.raises(MemoryError, match=r"7\.20 GB.*`top_k`"):
         gr.proximity(forest, X)

@@ -103,7 +103,7 @@ def test_the_toolkit_gives_the_same_for_sparse_data(device, always_sparse):
 
 def test_memory_follows_the_cells_and_not_the_shape():
     X = sparse.random_array((2000, 500_000), density=2e-5, format="csr", rng=0)  # 8 GB if dense
-    y, forest = np.arange(2000) % 2, Classifier(2, n_jobs=1)
+    y, forest = np.arange(2000) % 2, Classifier(2, n_jobs=1, random_state=0)
     forest.fit(X[:9], y[:9]).predict(X[:9])
     tracemalloc.start()
     assert forest.fit(X, y).score(X, y) > 0.7
@@ -121,7 +121,7 @@ def test_text_and_one_hot_pipelines_run_through_the_toolkit():
     assert gr.oob_importance(model, texts, y).to_frame()["importances_mean"].idxmax() == "good"
     levels = np.c_[y, rng.integers(50, size=300)]
     search = gr.GridSearchCV(
-        make_pipeline(OneHotEncoder(handle_unknown="ignore"), Classifier(9)), {}
+        make_pipeline(OneHotEncoder(handle_unknown="ignore"), Classifier(9, random_state=0)), {}
     )
     assert gr.oob_curve(search.fit(levels, y), levels, y).error[-1] < 0.1
 
