@@ -29,23 +29,26 @@ def _with_numbers(ax: Any, columns: np.ndarray, widths: np.ndarray, sizes: np.nd
     ax.secondary_yaxis("right").set_yticks(range(len(texts)), texts)
 
 
+def _named_intervals(ax: Any, names: list[Any], columns: np.ndarray, interval: str) -> None:
+    finite = np.where(np.isfinite(columns), columns, np.nan)
+    lows, highs = np.fmin.reduce(finite), np.fmax.reduce(finite)
+    widths, span = highs - lows, np.fmax.reduce(highs) - np.fmin.reduce(lows)
+    if not (widths[widths > 0] < _VISIBLE * span).any():
+        plots.ranges(ax, names, *columns)
+        ax.set_xlabel(f"estimate and {interval}")
+        return
+    sizes = np.fmax(-lows, highs)
+    ax.update_datalim([(-0.05, 0), (0.05, 0)])  # keeps zero in view
+    plots.ranges(ax, names, *columns / np.where(sizes > 0, sizes, 1))
+    _with_numbers(ax, columns, widths, sizes)
+    ax.axvline(0, color="grey", linewidth=0.8)
+    ax.set(xticks=[0], xlabel=f"estimate and {interval},\neach on its own scale")
+
+
 def intervals(ax: Any, names: list[Any], table: dict[str, np.ndarray], interval: str) -> None:
     columns = np.array([table[name] for name in ("statistic", "low", "high")])
     if len(names) <= plots.MAX_NAMES:
-        finite = np.where(np.isfinite(columns), columns, np.nan)
-        lows, highs = np.fmin.reduce(finite), np.fmax.reduce(finite)
-        widths, sizes = highs - lows, np.fmax(-lows, highs)
-        if not (
-            widths[widths > 0] < _VISIBLE * (np.fmax.reduce(highs) - np.fmin.reduce(lows))
-        ).any():
-            plots.ranges(ax, names, *columns)
-            ax.set_xlabel(f"estimate and {interval}")
-            return
-        ax.update_datalim([(-0.05, 0), (0.05, 0)])
-        plots.ranges(ax, names, *columns / np.where(sizes > 0, sizes, 1))
-        _with_numbers(ax, columns, widths, sizes)
-        ax.axvline(0, color="grey", linewidth=0.8)
-        ax.set(xticks=[0], xlabel=f"estimate and {interval},\neach on its own scale")
+        _named_intervals(ax, names, columns, interval)
         return
     centres, lows, highs = (column[np.argsort(columns[0])] for column in columns)
     band = ax.fill_between(range(len(names)), lows, highs, color="C1", alpha=0.4, linewidth=0)

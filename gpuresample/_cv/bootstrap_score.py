@@ -124,14 +124,18 @@ def _resample_scores(
 
 def _paired_score(task: Task, model: Any, scorer: Scorer, orders: np.ndarray) -> float:
     """Score the predictions for all rows, repeated, against the targets in each of these orders."""
-    X, y = indexable(on_host(with_spare_data(task, model).X), task.y)
+
+    def table() -> Any:  # anew for each call, since the model may overwrite it
+        return indexable(on_host(with_spare_data(task, model).X))[0]
+
+    (y,) = indexable(task.y)
     if y is None:
-        return float(scorer.call(model, X))
+        return float(scorer.call(model, table()))
     if scorer.method is None:
-        tables = (indexable(on_host(with_spare_data(task, model).X))[0] for _ in orders)
-        truths = (rows_of(y, one, task.n) for one in orders)
-        return float(np.mean(list(map(partial(scorer.call, model), tables, truths))))
-    response, rows = on_host(getattr(model, scorer.method)(X)), np.arange(orders.size) % task.n
+        scores = [scorer.call(model, table(), rows_of(y, one, task.n)) for one in orders]
+        return float(np.mean(scores))
+    response = on_host(getattr(model, scorer.method)(table()))
+    rows = np.arange(orders.size) % task.n
     repeat = partial(rows_of, rows=rows, n=task.n)
     # A list has an array for each column of labels.
     response = list(map(repeat, response)) if isinstance(response, list) else repeat(response)

@@ -25,6 +25,10 @@ class LogisticPath:
         self._inverses = np.empty((len(strengths), likelihood.size, likelihood.size))
         per_strength = likelihood.penalty_hessians(Problems(penalty[None], np.array([-1])))
         start, hessian, drift = self._starts[:1], np.zeros_like(per_strength), np.inf
+        if likelihood.size >= _MANY_PARAMETERS:
+            problem = Problems(strengths[-1] * penalty[None], np.array([-1]))
+            scaled = partial(np.multiply, 1 / likelihood.first_curvature)
+            start, _ = quasi_newton(likelihood, problem, start, scaled, _START_TOLERANCE / 5)
         for place in reversed(range(len(strengths))):  # the strongest penalty is the easiest
             if place + 1 < len(strengths):
                 # The last Hessian predicts where the optimum moves, with no pass over the rows.
@@ -35,11 +39,6 @@ class LogisticPath:
                 start = start + step / max(length, 1)
             if drift > _START_TOLERANCE:
                 problem = Problems(strengths[place] * penalty[None], np.array([-1]))
-                if drift == np.inf and likelihood.size >= _MANY_PARAMETERS:
-                    scaled = partial(np.multiply, 1 / likelihood.first_curvature)
-                    start, _ = quasi_newton(
-                        likelihood, problem, start, scaled, _START_TOLERANCE / 5
-                    )
                 start, _, hessian = newton(likelihood, problem, start, _START_TOLERANCE)
                 drift = 0.0
             self._starts[place], self._inverses[place] = start[0], inverted(hessian)[0]

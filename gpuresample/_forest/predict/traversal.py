@@ -22,7 +22,10 @@ from .descent import (
 
 # A step down a tree, in the cost of draws, times the usual depth.
 DESCENT_COST = 40
-_FEW_ROWS, _FEWEST_SPARSE_ROWS = 8, 24
+_FEW_ROWS = 8
+# Deep trees read all over a block of sparse rows, so it should stay in the last cache. That holds
+# about six times `cache_bytes`, and so a cell counts as this much of its 8 bytes.
+_SPARSE_CELL_BYTES, _FEWEST_SPARSE_ROWS = 1.3, 24
 # A batch may be this much longer than usual, so that each node of a large tree is loaded for many.
 _MAX_STRETCH = 32
 
@@ -60,16 +63,18 @@ class DeviceTrees:
 
         blanks: list[Array] = []
 
-        def send(start: int, stop: int, cells: Array, has_missing: bool, *strides: int) -> None:
+        def send(
+            start: int, stop: int, cells: Array, has_missing: bool, strides: tuple[int, int]
+        ) -> None:
             mask = self._everyone if in_bag is None else in_bag[:, start:stop]
             is_plain = not (self.flat.sets.shape[0] or has_missing)
             span = tile * ceil_div(stop - start, tile * backend.tuning.teams)
-            rows = RowsToSend(cells, stop - start, strides[0], strides[1], mask, is_plain, span)
+            rows = RowsToSend(cells, stop - start, *strides, mask, is_plain, span)
             work(slice(start, stop), ceil_div(stop - start, span), rows)
 
         def send_dense(start: int, stop: int) -> None:
             block = backend.to_float64(X[start:stop, :])
-            send(start, stop, xp.reshape(block, (-1,)), bool(xp.any(xp.isnan(block))), p, 1)
+            send(start, stop, xp.reshape(block, (-1,)), bool(xp.any(xp.isnan(block))), (p, 1))
 
         def send_sparse(start: int, stop: int) -> None:
             """Write the cells into zeros, and wipe only those afterwards.
@@ -86,14 +91,13 @@ class DeviceTrees:
             except IndexError:
                 dense = backend.zeros((p, batch))
             backend.launch(write_cells, count, rows, 0, dense, lanes=32)
-            send(start, stop, xp.reshape(dense, (-1,)), has_missing, 1, batch)
+            send(start, stop, xp.reshape(dense, (-1,)), has_missing, (1, batch))
             backend.launch(write_cells, count, rows, 1, dense, lanes=32)
             blanks.append(dense)
 
         if issparse(X):
             has_missing = bool(np.isnan(X.data).any())
-            # Deep trees read all over the block, so it should stay in the last cache.
-            cached = max(backend.batch_size(n_bytes=1.3 * p), _FEWEST_SPARSE_ROWS)
+            cached = max(backend.batch_size(n_bytes=_SPARSE_CELL_BYTES * p), _FEWEST_SPARSE_ROWS)
             fitting = backend.batch_size(cost=DESCENT_COST * n_trees, n_bytes=8 * p, large=True)
             batch = min(n, cached, fitting)
             runner.run(send_sparse, n, batch, label=label)
