@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 from . import softgpu
@@ -9,6 +10,7 @@ os.environ.setdefault("SOFTGPU_CHECKS", "1")
 if softgpu.is_needed():
     softgpu.install()
 
+import numpy as np
 import pytest
 
 import gpuresample as gr
@@ -35,6 +37,23 @@ hypothesis.settings.register_profile(
     ],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def _seed_numpy(name):
+    """Make calls with no seed repeatable, so that no test passes or fails by luck."""
+    entropy = random.Random(f"{os.environ.get('TEST_SEED', 0)} {name}")
+    np.random.bit_generator.randbits = entropy.getrandbits  # where `rng=None` gets its seed
+    # For `random_state=None`. After `np.random.seed`, refits would stay on one thread.
+    np.random.set_bit_generator(np.random.MT19937())
+
+
+# Fixtures are seeded apart, since a shared one runs with whichever test needs it first.
+def pytest_fixture_setup(fixturedef):
+    _seed_numpy(fixturedef.argname)
+
+
+def pytest_runtest_call(item):
+    _seed_numpy(item.name)
 
 
 def pytest_terminal_summary(terminalreporter):

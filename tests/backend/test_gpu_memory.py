@@ -160,10 +160,10 @@ def test_a_second_try_uses_nothing_up(cuda, eager_auto, monkeypatch):
     """Generators of numbers and of splits give what they would have given to the CPU."""
 
     def run():
-        rng, failures = np.random.default_rng(0), gr.bootstrap(Y, "mean", n_resamples=9).device
-        model = forest(X, Y, rng)
-        return failures, [
-            gr.bootstrap(Y, "mean", n_resamples=20, rng=rng).standard_error,
+        rng = np.random.default_rng(0)
+        model, result = forest(X, Y, rng), gr.bootstrap(Y, "mean", n_resamples=20, rng=rng)
+        return result.device, [
+            result.standard_error,
             model.predict(X),
             gr.oob_importance(model, X, Y, rng=rng).importances_mean,
             gr.tune_max_features(

@@ -102,7 +102,7 @@ def test_a_difference_of_callables_equals_the_builtin(device):
 
 
 def test_a_long_jackknife_deletes_groups(device):
-    x, lengths = np.sort(RNG.lognormal(size=2503)), []
+    x, lengths = np.sort(np.random.default_rng(0).lognormal(size=2503)), []
 
     def total(x, axis):
         lengths.extend([x.shape[-1]] * (x.shape[0] if x.ndim > 1 else 0))

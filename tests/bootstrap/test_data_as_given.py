@@ -90,7 +90,7 @@ def test_copies_stay_apart_for_a_random_function_and_beside_a_zero():
     def statistic(d):
         means = d.groupby("year").v.mean()
         return (
-            means.mean() + RNG.uniform(0, 1e-4),
+            means.mean() + np.random.default_rng(0).uniform(0, 1e-4),
             (means - means.mean()).mean() * 1e-3,
             len(means) + d.v.mean(),
         )
@@ -174,7 +174,7 @@ def test_tiny_values_give_what_unscaled_ones_do(device, statistic):
 
 
 def test_string_labels_for_a_paired_callable():
-    truth, guess = np.array(list("abc"))[RNG.integers(3, size=(2, 30))]
+    truth, guess = np.array(list("abc"))[np.random.default_rng(0).integers(3, size=(2, 30))]
     found = replicates(
         (truth, list(guess)), lambda t, g: f1_score(t, g, average="macro"), paired=True
     )
@@ -184,7 +184,7 @@ def test_string_labels_for_a_paired_callable():
 
 @pytest.mark.parametrize("statistic", ["mean", "median"])
 def test_before_and_after_in_long_format(device, statistic):
-    before, after, order = 9 * X, 9 * X + Y, np.r_[RNG.permutation(60), 60:120]
+    before, after, order = 9 * X, 9 * X + Y, np.r_[np.random.default_rng(0).permutation(60), 60:120]
     ids, when = np.tile(np.arange(60), 2)[order], np.repeat([0, 1], 60)[order]
     options = {"statistic": gr.stats.difference(statistic), "device": device}
     long = replicates(np.r_[before, after][order], by=when, scheme=Clustered(ids), **options)

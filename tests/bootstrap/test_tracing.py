@@ -85,7 +85,7 @@ def test_schemes(device, options):
 
 
 def test_independent_samples_columns_and_gaps(device):
-    a, b = RNG.normal(size=(30, 3)), RNG.normal(size=(20, 3))
+    a, b = np.split(np.random.default_rng(0).normal(size=(50, 3)), [30])
     assert_traced_alike((a, b), lambda a, b: (a.mean() / b.var(), np.median(b)), device)
     a[::7, 1] = np.nan
     assert_traced_alike((a,), lambda a, axis: a.var(axis), device, nan_policy="omit")

@@ -92,10 +92,7 @@ def spread(monkeypatch):
     monkeypatch.setattr(workers, "_BUSY", np.inf)
     monkeypatch.setattr(workers, "_on_threads", lambda *a: used.append("threads") or on_threads(*a))
     monkeypatch.setattr(workers, "_by_joblib", lambda *a: used.append(a[3]) or by_joblib(*a))
-    state = np.random.get_bit_generator()
-    np.random.set_bit_generator(np.random.MT19937())  # as if no test had seeded it
-    yield used
-    np.random.set_bit_generator(state)
+    return used
 
 
 @pytest.mark.parametrize(("patience", "where"), [(np.inf, "threads"), (-1, 2)])

@@ -165,7 +165,7 @@ def test_a_test_that_shuffles_nothing_says_so():
 
 @pytest.mark.parametrize("alternative", ["two-sided", "less", "greater"])
 def test_max_t_equals_the_textbooks_steps(device, alternative):
-    x = RNG.normal(size=(12, 9)) + np.linspace(-1, 1, 9)
+    x = np.random.default_rng(0).normal(size=(12, 9)) + np.linspace(-1, 1, 9)
     options = {"permutation_type": "samples", "n_resamples": 700, "rng": 0, "device": device}
     options |= {"alternative": alternative, "adjust": "max-T"}
     result = gr.permutation_test((x,), "t", **options)
