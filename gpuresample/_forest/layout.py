@@ -1,5 +1,6 @@
 """How a fitted forest packs its trees into flat arrays, and the limits that follow from it."""
 
+import sys
 from typing import Any
 
 # A row's number takes this many bits.
@@ -12,6 +13,8 @@ MAX_CATEGORIES = 64 * SET_WORDS - 1
 # A tree's node is two cells. VALUE is a float64: a threshold, the number of a set of categories, or
 # a leaf's prediction, which is a number or a row of the class shares. LINK has the fields below.
 VALUE, LINK = range(2)
+# The threshold of a split that parts the missing values from all the others.
+ONLY_MISSING = sys.float_info.max
 IS_SPLIT = 1
 # The first cell, in its tree, of a split's left child or of a leaf itself. So adding 1 to a link
 # leads from a split to its right child, and keeps a row at a leaf.

@@ -114,6 +114,9 @@ def test_categories_go_to_treelite_and_only_ordered_ones_to_scikit_learn():
     assert forest.decision_path(X)[0].shape[0] == 900
     X = X[["size"]]
     exported = forest.fit(X, y).to_sklearn()
+    assert_allclose(exported.predict(X), forest.predict(X))
+    X = X.assign(size=X["size"].cat.rename_categories("size {}".format))
+    exported = forest.fit(X, y).to_sklearn()
     assert_allclose(exported.predict(forest.encode(X)), forest.predict(X))
 
 
@@ -142,12 +145,45 @@ def test_a_standardised_grid_predicts_the_same():
     assert_allclose(forest.to_sklearn().predict(X), forest.predict(X))
 
 
-def test_levels_that_are_numbers_must_be_encoded():
-    stars = np.arange(200) % 5 + 1
-    X = pd.DataFrame({"stars": pd.Categorical(stars, ordered=True)})
-    forest = gr.RandomForestRegressor(3, random_state=0).fit(X, stars)
-    with pytest.warns(UserWarning, match="'stars' as codes"):
-        assert_allclose(forest.to_sklearn().predict(forest.encode(X)), stars)
+@pytest.mark.parametrize(
+    "levels", [[1, 2, 3, 4, 5], [-7, 0.1, 0.3, 2, 90], ["1", "2", "5", "10", "20"]]
+)
+def test_ordered_levels_that_are_numbers_need_no_encoding(levels):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(-1, 5, 300)  # -1 is missing
+    rating = pd.Categorical.from_codes(codes, levels, ordered=True)
+    X, y = pd.DataFrame({"rating": rating, "age": rng.integers(9, size=300) / 2}), codes % 3 + codes
+    forest = Regressor(5, max_features=1, random_state=0).fit(X[codes != 2], y[codes != 2])
+    assert_allclose(forest.to_sklearn().predict(X), forest.predict(X))
+    assert_array_equal(forest.encode(X), X.astype(float))
+    served = treelite.gtil.predict(forest.to_treelite(), forest.encode(X))
+    assert_allclose(served.ravel(), forest.predict(X))
+
+
+def test_many_numbered_levels_are_encoded_where_they_lie(cuda):
+    X = np.c_[np.arange(900) % 300 * 10.0 + 5, np.arange(900) % 7]
+    forest = Regressor(3, categorical_features=[0], random_state=0).fit(X, np.sin(X.sum(axis=1)))
+    assert_allclose(forest.to_sklearn().predict(X), forest.predict(X))
+    X[0, 0] = 6
+    encoded = cuda.to_host(forest.encode(cuda.from_host(X)))
+    assert_array_equal(encoded, np.where(X == [6, -1], np.nan, X))
+
+
+@pytest.mark.parametrize("levels", [[3, 2, 1], [10**9, 10**9 + 1, 10**9 + 2], [0, 0.3, 0.1 + 0.2]])
+def test_numbered_levels_that_fall_or_blur_go_only_to_treelite(levels):
+    codes = np.arange(200) % 3
+    X = pd.DataFrame({"grade": pd.Categorical.from_codes(codes, levels, ordered=True)})
+    forest = Regressor(3, random_state=0).fit(X, codes)
+    with pytest.raises(ValueError, match="'grade' are numbers"):
+        forest.to_sklearn()
+    assert_allclose(treelite.gtil.predict(forest.to_treelite(), forest.encode(X)).ravel(), codes)
+
+
+def test_levels_that_are_pairs_of_numbers_are_encoded_as_words_are():
+    codes, levels = np.arange(60) % 3, pd.Index([(0, 1), (1, 2), (2, 3)], tupleize_cols=False)
+    X = pd.DataFrame({"band": pd.Categorical.from_codes(codes, levels, ordered=True)})
+    forest = Regressor(3, random_state=0).fit(X, codes)
+    assert_allclose(forest.to_sklearn().predict(forest.encode(X)), codes)
 
 
 def test_treelite_takes_the_zeros_of_sparse_rows_as_zeros():

@@ -13,6 +13,7 @@ from ..layout import VALUE
 from ..parameters import balanced_weights
 from ..predict.traversal import DeviceTrees
 from ..toolkit.on_device import on_device
+from .levels import decode, move_thresholds, rising_levels
 from .nodes import Nodes, Sizes, depth_first
 from .treelite import treelite_model
 
@@ -26,6 +27,7 @@ class ExportableForest(Forest):
     def _node_columns(self, X: Any = None, y: Any = None) -> tuple[Nodes, Sizes | None]:
         check_is_fitted(self)
         nodes = Nodes(self._trees, len(getattr(self, "classes_", ())))
+        move_thresholds(nodes, rising_levels(self))
         if self._leaf_sizes is None and X is not None:
             return nodes, self._counted_sizes(nodes, on_host(X), y)
         return nodes, nodes.leaf_sizes(self._facts)
@@ -59,7 +61,7 @@ class ExportableForest(Forest):
         """Return a fitted scikit-learn forest with the same trees, for SHAP, skl2onnx and the like.
 
         It rounds X to float32, so a value that close to a threshold may go the other way. It takes
-        ordered categories as `encode` gives them, and cannot hold splits into sets of categories.
+        ordered words as `encode` gives them, and cannot hold splits into sets of categories.
 
         Parameters
         ----------
@@ -90,12 +92,14 @@ class ExportableForest(Forest):
 
     @takes_tensors
     def encode(self, X: Any) -> Any:
-        """Return X as the trees read it: a category is its number, and anything missing is NaN.
+        """Return X as exported trees read it: a category is its code, and anything missing is NaN.
 
-        The result is dense, since Treelite would take a sparse matrix's zeros for missing values.
+        Ordered levels that are rising numbers stay as they are. The result is dense, since Treelite
+        would take a sparse matrix's zeros for missing values.
         """
         matrix = self._matrix(X)
-        return matrix.toarray() if hasattr(matrix, "toarray") else matrix.astype(np.float64)
+        dense = matrix.toarray() if hasattr(matrix, "toarray") else matrix.astype(np.float64)
+        return decode(dense, rising_levels(self))
 
     @property
     def estimators_(self) -> list[Any]:

@@ -1,7 +1,6 @@
 """Build one of scikit-learn's forests from ours."""
 
 import warnings
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ from sklearn import ensemble, tree
 from gpuresample._backend import plain_option
 from gpuresample._sklearn import decision_tree
 
-from ..layout import is_short
+from ..layout import ONLY_MISSING, is_short
 from ..parameters import is_by_class, n_features_to_try
+from .levels import levels_as_numbers, rising_levels
 from .nodes import Nodes, Sizes
 
-_LARGEST = np.finfo(np.float64).max
 _COPIED = ["classes_", "n_classes_", "n_outputs_", "n_features_in_", "feature_names_in_"]
 _COPIED += ["oob_score_", "oob_prediction_", "oob_decision_function_"]
 # The share of a feature's thresholds, and so of its rows, that float32 may blur without a warning.
@@ -36,13 +35,15 @@ def _for_float32(thresholds: np.ndarray) -> np.ndarray:
     goes_left = np.where(is_short(thresholds.view(np.int64)), nearest <= thresholds, ~is_below)
     stays = goes_left == (nearest <= thresholds)
     moved = np.where(goes_left, nearest, np.nextafter(nearest.astype(float), -np.inf))
-    return np.where(thresholds == _LARGEST, np.inf, np.where(stays, thresholds, moved))
+    return np.where(thresholds == ONLY_MISSING, np.inf, np.where(stays, thresholds, moved))
 
 
 def _warn_of_blur(nodes: Nodes, names: Any) -> None:
-    is_long = nodes.is_split & ~is_short(nodes.numbers.view(np.int64)) & (nodes.numbers < _LARGEST)
+    is_long = (
+        nodes.is_split & ~is_short(nodes.numbers.view(np.int64)) & (nodes.numbers < ONLY_MISSING)
+    )
     # One tree shows how closely a feature's thresholds lie, and whole numbers count if large.
-    is_long |= nodes.is_split & (np.abs(nodes.numbers) > 2**24) & (nodes.numbers < _LARGEST)
+    is_long |= nodes.is_split & (np.abs(nodes.numbers) > 2**24) & (nodes.numbers < ONLY_MISSING)
     first = next(nodes.each_tree())
     pairs = np.unique(np.c_[nodes.features[first], nodes.numbers[first]][is_long[first]], axis=0)
     features, thresholds = pairs[:, 0].astype(int), pairs[:, 1]
@@ -70,15 +71,17 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
             "categories, which scikit-learn's trees cannot hold. Use `to_treelite`, or fit the "
             "forest on one-hot or ordinal codes."
         )
-    _warn_of_blur(nodes, names)
-    for j, codes in forest._categories.items():
+    coded = forest._categories.keys() - rising_levels(forest)
+    for j in sorted(coded):
         # Words would stop scikit-learn by themselves, but numbers would pass for their codes.
-        if any(isinstance(level, Real) and level != code for level, code in codes.items()):
-            warnings.warn(
-                f"The trees read column {names[j]!r} as codes of its levels. Give the exported "
-                "forest `forest.encode(X)`, and not X itself.",
-                stacklevel=3,
+        is_used = (nodes.is_split & (nodes.features == j)).any()
+        if is_used and levels_as_numbers(forest._categories[j]) is not None:
+            raise ValueError(
+                f"The levels of column {names[j]!r} are numbers that scikit-learn would misread, "
+                "since they do not rise with their codes or are too close for float32. Use "
+                "`to_treelite`, or fit the forest on codes from 0."
             )
+    _warn_of_blur(nodes, names)
     model = (
         ensemble.RandomForestClassifier if nodes.n_classes else ensemble.RandomForestRegressor
     )()
@@ -91,7 +94,7 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
     params["max_samples"] = None if is_by_class(forest.max_samples) else params["max_samples"]
     model.set_params(**params | {"n_estimators": nodes.trees.n_trees})
     vars(model).update({name: getattr(forest, name) for name in _COPIED if hasattr(forest, name)})
-    if forest._categories:  # its input is then `encode`'s array
+    if coded:  # its input is then `encode`'s array
         vars(model).pop("feature_names_in_", None)
 
     values, impurities = nodes.filled(sizes, is_entropy=model.criterion in ("entropy", "log_loss"))

@@ -8,7 +8,7 @@ from gpuresample._backend import Array, ceil_div
 from gpuresample._backend.kernel import Team, atomic_add, f64, i64, team_kernel, team_sum, u64
 
 from ..inputs.targets import Targets
-from ..layout import FEATURE_SHIFT, IS_CATEGORICAL, IS_SPLIT, LINK, SET_WORDS, VALUE
+from ..layout import FEATURE_SHIFT, IS_CATEGORICAL, IS_SPLIT, LINK, ONLY_MISSING, SET_WORDS, VALUE
 from ..trees import TreeFacts, Trees
 from .binning import Binned
 from .layout import (
@@ -28,7 +28,6 @@ from .node import code_of, measure, target_span, weight_of
 
 _ONE = 2.0**62
 _TILE = 1024
-_LARGEST = float(np.finfo(np.float64).max)
 
 
 class _Records(NamedTuple):
@@ -69,7 +68,9 @@ def _link_nodes(
         links[u64(leaf), LINK] = 2 * (leaf - (2 * first - tree))
         if record[SPLIT_PLACE] >= 0:
             split = u64(_node_at(record[SPLIT_PLACE], tree, kept))
-            values[split, VALUE] = _LARGEST if record[ABOVE] < 0 else kept.thresholds[u64(number)]
+            values[split, VALUE] = (
+                ONLY_MISSING if record[ABOVE] < 0 else kept.thresholds[u64(number)]
+            )
             links[split, LINK] = record[SPLIT_LINK] + 2 * (2 * (number - first) - 1) + IS_SPLIT
             feature = u64(record[SPLIT_LINK] >> FEATURE_SHIFT)
             atomic_add(importances[u64(tree)], feature, u64(record[DECREASE]))
