@@ -104,6 +104,11 @@ def quantile(n, q, rng):
     return Trial(x, gr.stats.quantile(q), truth, standard.order_statistics(x, q))
 
 
+def maximum(n, rng):
+    x = rng.random(n)
+    return Trial(x, np.max, 1, standard.order_statistics(x, 1))
+
+
 def clustered_mean(sizes, rng):
     groups = np.repeat(np.arange(len(sizes)), sizes)
     x = rng.normal(size=len(sizes))[groups] + rng.normal(size=len(groups))
@@ -193,6 +198,7 @@ DESIGNS = {
     "median, n = 20": _design("order statistics", 93, quantile, 20, 0.5),
     "90th percentile, n = 100": _design("order statistics", 93, quantile, 100, 0.9),
     "99th percentile, n = 200": _design("order statistics", 93, quantile, 200, 0.99),
+    "maximum of 50 uniform values": _design("order statistics", 93, maximum, 50),
     "difference, A/A revenue, 1,000 an arm": _design(
         "Welch", 94, difference, revenue(1000), revenue(1000)
     ),

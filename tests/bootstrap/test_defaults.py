@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from array_api_compat import array_namespace
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 from scipy.stats import DegenerateDataWarning
@@ -337,3 +338,37 @@ def test_memory_beyond_the_distribution_does_not_grow_with_the_replicates(name, 
             assert any(after < limit for after in peaks), (scheme, method)
             n_run += 1
     assert n_run >= 8
+
+
+def _largest(x, axis):
+    return array_namespace(x).max(x, axis=axis)
+
+
+@pytest.mark.parametrize("scheme", [None, MovingBlock(4), Clustered(np.arange(1200) // 3)])
+def test_nothing_bounds_a_maximum_from_above(scheme, device):
+    x = np.random.default_rng(0).random(1200)
+    with pytest.warns(DegenerateDataWarning, match="one or two extreme values"):
+        result = gr.bootstrap(x, _largest, scheme=scheme, n_resamples=200, rng=0, device=device)
+    low, high = result.confidence_interval
+    assert 0.98 < low <= x.max()
+    assert high == np.inf
+    assert result.pvalue(1) == pickle.loads(pickle.dumps(result)).pvalue(1) == 1
+    assert result.pvalue(0.9) < 0.02
+    assert result.interval(method="percentile").high == x.max()
+    assert np.isfinite(result.interval(alternative="greater").low)  # with no warning
+
+
+def test_each_output_is_open_only_on_the_side_of_its_extreme():
+    x = np.random.default_rng(0).normal(size=40)
+    with pytest.warns(DegenerateDataWarning, match="for 3 of 4 outputs"):
+        result = gr.bootstrap(
+            x, lambda x: [x.min(), x.max() * (1 + 1 / len(x)), np.ptp(x), x.mean()], rng=0
+        )
+    assert np.isinf(result.confidence_interval).tolist() == [[1, 0, 0, 0], [0, 1, 1, 0]]
+
+
+@pytest.mark.parametrize("n_threes", [45, 50])
+def test_a_median_of_ratings_may_end_at_its_estimate(n_threes):
+    ratings = np.repeat([3, 4], [n_threes, 101 - n_threes])
+    result = gr.bootstrap(ratings, lambda x: np.median(x), rng=0)
+    assert result.confidence_interval == (3, 4)

@@ -15,6 +15,11 @@ _FEW_CLUSTERS = (
     "Too few clusters bear on the coefficient, as with four in all, or for a cluster's own dummy."
 )
 
+_EXTREME = (
+    "The statistic rests on one or two extreme values, and no resample can go beyond them. That "
+    "happens to a maximum, and to a quantile too near the edge for so few rows."
+)
+
 
 def _outputs(flags: np.ndarray) -> str:
     return "" if flags.size == 1 else f" for {np.count_nonzero(flags):,} of {flags.size:,} outputs"
@@ -26,6 +31,8 @@ def interval_messages(summary: Summary, inputs: IntervalInputs, rule: IntervalRu
         reason = _FEW_CLUSTERS if rule.method == "restricted" else _FEW_VALUES
         if (summary.is_unsupported <= summary.is_constant).all() and rule.method != "binomial":
             reason = "All replicates are equal, which does not show how much the statistic varies."
+        elif summary.is_extreme.any():
+            reason = _EXTREME
         messages.append(
             f"These data cannot support an end of the interval{_outputs(summary.is_unsupported)}, "
             f"so it is the farthest value possible. {inputs.refusal or reason}"
