@@ -102,7 +102,8 @@ def test_the_toolkit_gives_the_same_for_sparse_data(device, always_sparse):
 
 
 def test_memory_follows_the_cells_and_not_the_shape():
-    X = sparse.random_array((2000, 500_000), density=2e-5, format="csr", rng=0)  # 8 GB if dense
+    rng, shape = np.random.default_rng(0), (2000, 500_000)  # 8 GB if dense
+    X = sparse.csr_array((rng.random(20_000), rng.integers(shape, size=(20_000, 2)).T), shape)
     y, forest = np.arange(2000) % 2, Classifier(2, n_jobs=1, random_state=0)
     forest.fit(X[:9], y[:9]).predict(X[:9])
     tracemalloc.start()
@@ -135,7 +136,7 @@ def test_what_sparse_data_cannot_do_is_refused():
     with pytest.raises(TypeError, match="dense"):
         gr.ProximityImputer().fit(X)
     X.indices[-1] = 9
-    with pytest.raises(ValueError, match="indices"):
+    with pytest.raises(ValueError, match=r"indices|index values"):
         Regressor().fit(X, y)
 
 

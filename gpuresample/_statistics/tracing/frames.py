@@ -21,8 +21,10 @@ class _PolarsSeries(Vector):
 
 def series_stand_in(series: Any, rows: Vector) -> Vector:
     """Take a narwhals series, and a vector of the rows that it has."""
+    import narwhals as nw
+
     values, is_pandas = series.to_numpy(), series.implementation.is_pandas()
-    is_number = series.dtype.is_numeric() or series.dtype.is_boolean()
+    is_number = series.dtype.is_numeric() or series.dtype == nw.Boolean
     has_gaps = series.null_count() or (values != values).any()
     # Only NaN in a plain pandas column of floats behaves as it does here.
     if has_gaps and not (
