@@ -13,6 +13,10 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 #: Selects rows, or with ``axis=1`` columns, of an array, a list, a sparse matrix or a frame.
 safe_indexing = _safe_indexing
 _SCORER = type(get_scorer("r2"))
+#: What a tree or a forest holds after a fit to numbers alone, from scikit-learn 1.10.
+NO_CATEGORIES = dict.fromkeys(
+    ["is_categorical_", "_categorical_encoder", "_categorical_counts", "_preprocessor"]
+)
 
 
 def scores_predictions(scorer: Any) -> bool:
@@ -92,11 +96,15 @@ def held_out_masks(splitter: Any, n: int, y: Any, groups: Any) -> Iterator[np.nd
     return (mask for part in parts for mask in part._iter_test_masks(range(n), y, groups))
 
 
-def decision_tree(n_features: int, values: np.ndarray, depth: int, **nodes: np.ndarray) -> Any:
+def decision_tree(n_features: int, values: np.ndarray, depth: int, **nodes: Any) -> Any:
     """Return a ``tree_``, given its (nodes, outputs, classes) values and its nodes' fields."""
     from sklearn.tree._tree import NODE_DTYPE, Tree
 
-    tree = Tree(n_features, np.full(values.shape[1], values.shape[2], np.intp), values.shape[1])
+    shape = [n_features, np.full(values.shape[1], values.shape[2], np.intp), values.shape[1]]
+    if "split_kind" in NODE_DTYPE.names:  # from 1.10: -1 marks a leaf, and a column of numbers
+        shape.append(np.full(n_features, -1))
+        nodes |= {"split_kind": np.minimum(nodes["left_child"], 0), "left_cat_bitset": 0}
+    tree = Tree(*shape)
     table = np.zeros(len(values), NODE_DTYPE)
     for name in NODE_DTYPE.names:
         table[name] = nodes[name]

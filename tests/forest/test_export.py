@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble
@@ -17,6 +18,11 @@ from ..optional import given, optional, pd, settings, st
 treelite = optional("treelite")
 Classifier, Regressor = gr.RandomForestClassifier, gr.RandomForestRegressor
 TASKS = st.sampled_from(["numbers", "several", "two", "three", "votes"])
+
+
+def for_paths(X):
+    """scikit-learn 1.7's `decision_path` sends every NaN right, unlike its `predict`."""
+    return np.nan_to_num(X) if sklearn.__version__.startswith("1.7.") else X
 
 
 def problem(task, seed, n=60, **options):
@@ -45,7 +51,8 @@ def test_scikit_learn_and_treelite_predict_the_same(device, task, seed, leaf):
     assert_allclose(outputs(model, new), expected := outputs(forest, new))
     assert_array_equal(model.apply(new), forest.apply(new))
     assert_allclose(model.feature_importances_, forest.feature_importances_, atol=1e-6)
-    for ours, theirs in zip(forest.decision_path(new), model.decision_path(new), strict=True):
+    rows = for_paths(new)
+    for ours, theirs in zip(forest.decision_path(rows), model.decision_path(rows), strict=True):
         assert (ours != theirs).sum() == 0
     served = treelite.Model.deserialize_bytes(forest.to_treelite().serialize_bytes())
     assert_allclose(
@@ -58,6 +65,7 @@ def test_scikit_learn_and_treelite_predict_the_same(device, task, seed, leaf):
 def test_every_node_has_the_size_value_and_impurity_of_its_rows(device, task, seed, how):
     options = {"min_samples_leaf": 2, "bootstrap": how != "weights", "device": device}
     forest, X, y, _ = problem(task.replace("votes", "three"), seed, **options)
+    X = for_paths(X)
     if how == "repeats":  # which are merged, into more than an entry can count
         rows = np.r_[np.arange(20), np.zeros(300, int)]
         X, y = X[rows], y[rows]
@@ -79,25 +87,26 @@ def test_every_node_has_the_size_value_and_impurity_of_its_rows(device, task, se
 
 @pytest.mark.filterwarnings("ignore")  # the tools' own
 @pytest.mark.parametrize("task", ["numbers", "three"])
-def test_shap_onnx_and_plot_tree_open_it(task):
-    shap, skl2onnx, runtime = map(optional, ("shap", "skl2onnx", "onnxruntime"))
+def test_shap_plot_tree_and_onnx_open_it(task):
     forest, X, y, new = problem(task, 1)
     X, new = np.nan_to_num(X), np.nan_to_num(new)
     model, expected = forest.fit(X, y).to_sklearn(), outputs(forest, new)
-    explainer = shap.TreeExplainer(model)
+    explainer = optional("shap").TreeExplainer(model)
     assert_allclose(
         explainer.shap_values(new).sum(axis=1) + explainer.expected_value, expected, atol=1e-9
     )
-    options = {"zipmap": False} if task == "three" else None
-    session = runtime.InferenceSession(
-        skl2onnx.to_onnx(model, X, options=options).SerializeToString()
-    )
-    assert_allclose(session.run(None, {"X": new})[-1].reshape(expected.shape), expected, atol=1e-5)
     ax = optional("matplotlib.figure").Figure().subplots()
     optional("matplotlib.backends.backend_agg").FigureCanvasAgg(ax.figure)
     texts = [box.get_text() for box in plot_tree(forest.estimators_[0], max_depth=1, ax=ax)]
     assert f"samples = {len(set(forest.estimators_samples_[0]))}" in texts[0]
     assert "feature_0" in export_text(forest.estimators_[0])
+    # skl2onnx 1.20 is installed but cannot be imported beside scikit-learn 1.10.
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
+    options = {"zipmap": False} if task == "three" else None
+    session = optional("onnxruntime").InferenceSession(
+        skl2onnx.to_onnx(model, X, options=options).SerializeToString()
+    )
+    assert_allclose(session.run(None, {"X": new})[-1].reshape(expected.shape), expected, atol=1e-5)
 
 
 def test_categories_go_to_treelite_and_only_ordered_ones_to_scikit_learn():

@@ -61,7 +61,7 @@ class ExportableForest(Forest):
         """Return a fitted scikit-learn forest with the same trees, for SHAP, skl2onnx and the like.
 
         It rounds X to float32, so a value that close to a threshold may go the other way. It takes
-        ordered words as `encode` gives them, and cannot hold splits into sets of categories.
+        ordered words as `encode` gives them, and splits into sets of categories are refused.
 
         Parameters
         ----------

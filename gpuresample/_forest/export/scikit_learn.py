@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import ensemble, tree
 
 from gpuresample._backend import plain_option
-from gpuresample._sklearn import decision_tree
+from gpuresample._sklearn import NO_CATEGORIES, decision_tree
 
 from ..layout import ONLY_MISSING, is_short
 from ..parameters import is_by_class, n_features_to_try
@@ -16,6 +16,7 @@ from .nodes import Nodes, Sizes
 
 _COPIED = ["classes_", "n_classes_", "n_outputs_", "n_features_in_", "feature_names_in_"]
 _COPIED += ["oob_score_", "oob_prediction_", "oob_decision_function_"]
+_NOT_COPIED = ("random_state", "warm_start", "categorical_features")
 # The share of a feature's thresholds, and so of its rows, that float32 may blur without a warning.
 _BLURRED_SHARE = 0.01
 
@@ -68,7 +69,7 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
     if nodes.is_set.any():
         raise ValueError(
             f"Column {names[nodes.features[nodes.is_set.argmax()]]!r} is split into sets of "
-            "categories, which scikit-learn's trees cannot hold. Use `to_treelite`, or fit the "
+            "categories, which `to_sklearn` does not export. Use `to_treelite`, or fit the "
             "forest on one-hot or ordinal codes."
         )
     coded = forest._categories.keys() - rising_levels(forest)
@@ -89,11 +90,12 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
     params = {
         name: value.lower() if isinstance(value, str) else value
         for name, value in plain_option(forest.get_params()).items()
-        if name in model.get_params() and name not in ("random_state", "warm_start")
+        if name in model.get_params() and name not in _NOT_COPIED
     }
     params["max_samples"] = None if is_by_class(forest.max_samples) else params["max_samples"]
     model.set_params(**params | {"n_estimators": nodes.trees.n_trees})
     vars(model).update({name: getattr(forest, name) for name in _COPIED if hasattr(forest, name)})
+    vars(model).update(NO_CATEGORIES)
     if coded:  # its input is then `encode`'s array
         vars(model).pop("feature_names_in_", None)
 
@@ -113,7 +115,7 @@ def sklearn_forest(forest: Any, nodes: Nodes, sizes: Sizes) -> Any:
         forest.n_features_in_,
         {k: params[k] for k in model.estimator_params if k in params},
     )
-    shared: dict[str, Any] = {"n_features_in_": p, "n_outputs_": forest.n_outputs_}
+    shared: dict[str, Any] = NO_CATEGORIES | {"n_features_in_": p, "n_outputs_": forest.n_outputs_}
     shared["max_features_"] = n_features_to_try(forest.max_features, p)
     if nodes.n_classes:
         shared |= {
