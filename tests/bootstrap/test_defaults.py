@@ -344,10 +344,12 @@ def _largest(x, axis):
     return array_namespace(x).max(x, axis=axis)
 
 
-@pytest.mark.parametrize("scheme", [None, MovingBlock(4), Clustered(np.arange(1200) // 3)])
+@pytest.mark.parametrize(
+    "scheme", [None, MovingBlock(4), Clustered(np.arange(1200) // 3), Poisson()]
+)
 def test_nothing_bounds_a_maximum_from_above(scheme, device):
     x = np.random.default_rng(0).random(1200)
-    with pytest.warns(DegenerateDataWarning, match="one or two extreme values"):
+    with pytest.warns(DegenerateDataWarning, match="No replicate goes beyond the estimate"):
         result = gr.bootstrap(x, _largest, scheme=scheme, n_resamples=200, rng=0, device=device)
     low, high = result.confidence_interval
     assert 0.98 < low <= x.max()
@@ -370,5 +372,14 @@ def test_each_output_is_open_only_on_the_side_of_its_extreme():
 @pytest.mark.parametrize("n_threes", [45, 50])
 def test_a_median_of_ratings_may_end_at_its_estimate(n_threes):
     ratings = np.repeat([3, 4], [n_threes, 101 - n_threes])
-    result = gr.bootstrap(ratings, lambda x: np.median(x), rng=0)
-    assert result.confidence_interval == (3, 4)
+    assert gr.bootstrap(ratings, np.median, rng=0).confidence_interval == (3, 4)
+    with pytest.warns(DegenerateDataWarning, match="use the one in `gr.stats`"):
+        unknown = gr.bootstrap(ratings, lambda x: np.median(x), rng=0)
+    assert unknown.confidence_interval == (3, np.inf)
+
+
+@pytest.mark.parametrize("statistic", [np.max, lambda x: np.ptp(x[x < 15]) + np.ptp(x[x >= 15])])
+def test_extremes_that_are_tied_or_several_have_no_upper_end(statistic):
+    with pytest.warns(DegenerateDataWarning, match="No replicate goes beyond the estimate"):
+        result = gr.bootstrap(np.arange(60) // 2, statistic, rng=0)
+    assert result.confidence_interval.high == np.inf

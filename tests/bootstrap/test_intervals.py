@@ -207,7 +207,7 @@ def test_extreme_scales(device, scale):
 
 
 @pytest.mark.parametrize("statistic", ["std", minimum])
-@pytest.mark.filterwarnings("ignore:.*one or two extreme values")
+@pytest.mark.filterwarnings("ignore:.*No replicate goes beyond the estimate")
 def test_a_continued_run_equals_one_long_run(device, statistic):
     options = {"rng": 5, "device": device}
     first = gr.bootstrap(X, statistic, n_resamples=120, **options)

@@ -35,8 +35,6 @@ class Summary(NamedTuple):
     is_unsupported: np.ndarray
     #: 1 where the ends are NaN because too few replicates are defined.
     is_lost: np.ndarray
-    #: 1 where an end is unsupported because the statistic is an extreme of the data.
-    is_extreme: np.ndarray
 
 
 def has_too_few(
@@ -49,25 +47,20 @@ def has_too_few(
     return total - count > (min(chance, total / 2) if inputs.fails_by_structure else total / 2)
 
 
-def shows_no_spread(distribution: Distribution, rule: IntervalRule) -> np.ndarray:
-    """Tell where all replicates are equal. That bounds a quantile, but says nothing of a mean."""
-    return (distribution.minimum == distribution.maximum) & (rule.method != "binomial")
-
-
-def extreme_ends(
+def shows_no_spread(
     distribution: Distribution, inputs: IntervalInputs, outputs: slice, rule: IntervalRule
 ) -> np.ndarray:
-    """Flag the ends that no resample can show, as none can exceed the sample's maximum.
+    """Tell on which sides the replicates do not vary. That bounds a quantile, but nothing else.
 
-    The replicates of a median of counts may stop at the estimate too, but it rests on many units.
+    The user's function may be an extreme, such as a maximum, which no resample can go beyond. So
+    its replicates must pass the estimate, and not only reach it.
     """
-    if not rule.is_expanded or not (is_few := inputs.expansion().rests_on_few[outputs]).any():
-        return np.zeros((len(distribution.count), 2), bool)
-    farthest, centre = (
-        np.hstack([distribution.minimum, distribution.maximum]),
-        inputs.estimate[outputs, None],
-    )
-    return is_few & np.isclose(farthest, centre, 8 * inputs.epsilon, 0)
+    is_flat = distribution.minimum == distribution.maximum
+    if not inputs.fails_by_structure:
+        farthest = np.hstack([distribution.minimum, distribution.maximum])
+        centre = inputs.estimate[outputs, None]
+        is_flat = is_flat | np.isclose(farthest, centre, 8 * inputs.epsilon, 0)
+    return is_flat & (rule.method != "binomial")
 
 
 def summarise(inputs: IntervalInputs, rule: IntervalRule, runner: Runner) -> Summary:
@@ -105,9 +98,8 @@ def summarise(inputs: IntervalInputs, rule: IntervalRule, runner: Runner) -> Sum
         is_unsupported = np.zeros(ends.shape, bool)
         if rule.method == "restricted":
             is_unsupported = np.isinf(ends)
-        is_extreme = extreme_ends(distribution, inputs, outputs, rule)
         if rule.is_calibrated:
-            is_unsupported |= shows_no_spread(distribution, rule) | is_extreme
+            is_unsupported |= shows_no_spread(distribution, inputs, outputs, rule)
             if (least := inputs.least_tails(outputs)) is not None:
                 is_unsupported |= least > rule.levels[0, 0]
             ends = np.where(is_unsupported, [-np.inf, np.inf], ends)
@@ -121,7 +113,6 @@ def summarise(inputs: IntervalInputs, rule: IntervalRule, runner: Runner) -> Sum
         fields = [ends, errors.max(axis=1, keepdims=True), deviation, mean - centre]
         fields += [total - distribution.count, is_constant, is_fallback & ~is_constant & ~is_lost]
         fields += [is_unsupported.any(axis=1, keepdims=True) & ~is_lost, is_lost]
-        fields += [(is_extreme & is_unsupported).any(axis=1, keepdims=True)]
         table[outputs] = np.concatenate(fields, axis=1)
 
     in_blocks(summarise_block, inputs.replicates, runner)

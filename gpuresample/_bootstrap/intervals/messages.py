@@ -14,10 +14,9 @@ _FEW_VALUES = (
 _FEW_CLUSTERS = (
     "Too few clusters bear on the coefficient, as with four in all, or for a cluster's own dummy."
 )
-
 _EXTREME = (
-    "The statistic rests on one or two extreme values, and no resample can go beyond them. That "
-    "happens to a maximum, and to a quantile too near the edge for so few rows."
+    "No replicate goes beyond the estimate, as with a maximum or another extreme value. For a "
+    "median or a quantile of few distinct values, use the one in `gr.stats`."
 )
 
 
@@ -31,7 +30,7 @@ def interval_messages(summary: Summary, inputs: IntervalInputs, rule: IntervalRu
         reason = _FEW_CLUSTERS if rule.method == "restricted" else _FEW_VALUES
         if (summary.is_unsupported <= summary.is_constant).all() and rule.method != "binomial":
             reason = "All replicates are equal, which does not show how much the statistic varies."
-        elif summary.is_extreme.any():
+        elif not inputs.fails_by_structure:  # the user's own function
             reason = _EXTREME
         messages.append(
             f"These data cannot support an end of the interval{_outputs(summary.is_unsupported)}, "

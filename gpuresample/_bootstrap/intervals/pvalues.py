@@ -6,7 +6,7 @@ from scipy.special import ndtr, ndtri
 from gpuresample._runtime import Runner
 
 from .distribution import Distribution, in_blocks
-from .ends import extreme_ends, has_too_few, read_off, shows_no_spread
+from .ends import has_too_few, read_off, shows_no_spread
 from .inputs import IntervalInputs
 from .rules import IntervalRule
 
@@ -40,8 +40,7 @@ def pvalues(
         if rule.method != "normal":
             tails = np.maximum(tails, 1 / (distribution.count + 1))
         if rule.is_calibrated:
-            tails = np.maximum(tails, shows_no_spread(distribution, rule))
-            tails = np.maximum(tails, extreme_ends(distribution, inputs, outputs, rule))
+            tails = np.maximum(tails, shows_no_spread(distribution, inputs, outputs, rule))
             if (least := inputs.least_tails(outputs)) is not None:
                 tails = np.maximum(tails, least)
         sides = {"greater": tails[:, 0], "less": tails[:, 1], "two-sided": 2 * tails.min(axis=1)}

@@ -30,11 +30,9 @@ class Widening(NamedTuple):
     degrees_of_freedom: np.ndarray
     #: Beyond this normal score the distribution of few units ends too soon, and is extrapolated.
     reach: np.ndarray
-    #: Whether only one or two units matter to the jackknife, as for a maximum or a range.
-    rests_on_few: np.ndarray
 
     def of(self, outputs: slice) -> "Widening":
-        return Widening(*(column[outputs] for column in self))
+        return Widening(self.factor[outputs], self.degrees_of_freedom[outputs], self.reach[outputs])
 
     def scores(self, levels: np.ndarray) -> np.ndarray:
         """Return the normal scores at which to read the distribution for these levels."""
@@ -46,7 +44,7 @@ class Widening(NamedTuple):
 
 def no_widening(n_outputs: int) -> Widening:
     ones = np.ones((n_outputs, 1))
-    return Widening(ones, np.inf * ones, np.inf * ones, ones < 0)
+    return Widening(ones, np.inf * ones, np.inf * ones)
 
 
 def by_counts(plans: list[Plan], n_outputs: int, shortfall: Any = 1.0) -> Widening:
@@ -54,7 +52,7 @@ def by_counts(plans: list[Plan], n_outputs: int, shortfall: Any = 1.0) -> Wideni
     factor = max(_variance_factor(plan) * _singleton_factor(plan) for plan in plans) ** 0.5
     degrees = min(plan.degrees_of_freedom for plan in plans)
     rows = np.ones((n_outputs, 1))
-    return Widening(factor * shortfall * rows, degrees * rows, _reach(degrees * rows), rows < 0)
+    return Widening(factor * shortfall * rows, degrees * rows, _reach(degrees * rows))
 
 
 def by_influence(plans: list[Plan], influences: list[Influence]) -> Widening:
@@ -87,9 +85,7 @@ def by_influence(plans: list[Plan], influences: list[Influence]) -> Widening:
         plain = by_counts(plans, 1)
         factor[~is_known], degrees[~is_known] = plain.factor[0], plain.degrees_of_freedom[0]
         welch[~is_known] = plain.degrees_of_freedom[0]
-    n_moving = sum(own.n_moving[:, None] for own in influences)
-    rests_on_few = np.asarray((n_moving == 1) | (n_moving == 2))
-    return Widening(factor[:, None], degrees[:, None], _reach(welch[:, None]), rests_on_few)
+    return Widening(factor[:, None], degrees[:, None], _reach(welch[:, None]))
 
 
 def _reach(degrees_of_freedom: np.ndarray) -> np.ndarray:

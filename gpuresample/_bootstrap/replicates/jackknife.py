@@ -27,12 +27,10 @@ class Influence(NamedTuple):
     excess: np.ndarray
     #: Of neighbouring values; 0 unless the sample is a time series.
     autocorrelation: np.ndarray
-    #: How many of the values differ from the middle one. For a maximum, only one does.
-    n_moving: np.ndarray
 
 
 # The power of the scale in each sum of an `Influence`.
-_POWERS = np.array([2, 3, 2, 2, 4, 4, 0, 0])[:, None]
+_POWERS = np.array([2, 3, 2, 2, 4, 4, 0])[:, None]
 
 
 def _influence(values: Array, strata: Grouping | None, backend: Backend) -> Array:
@@ -65,16 +63,6 @@ def _by_stratum(values: Array, strata: Grouping | None, backend: Backend) -> Arr
     return strata.sums(backend, values.shape[0], lambda start, stop: values[:, start:stop].mT).mT
 
 
-def _count_moving(values: Array, replicator: Replicator) -> np.ndarray:
-    backend, bound = replicator.resampling.backend, replicator.bound
-    if bound.has_leave_one_out:  # a function of sums rests on all its units
-        return np.full(replicator.size, values.shape[1])
-    half = values.shape[1] // 2
-    middle = backend.sorted_rows(values)[:, half : half + 1]
-    moves = abs(values - middle) > 8 * bound.epsilon * abs(middle)
-    return backend.to_host(backend.reduce(backend.xp.count_nonzero, moves, 1))[:, 0]
-
-
 def _sums(replicator: Replicator, stream: int) -> tuple[int, np.ndarray, np.ndarray]:
     """Return a stream's count, its largest influences, and its sums in units of those."""
     backend, plan = replicator.resampling.backend, replicator.resampling.plans[stream]
@@ -84,10 +72,9 @@ def _sums(replicator: Replicator, stream: int) -> tuple[int, np.ndarray, np.ndar
     if not replicator.bound.has_leave_one_out:
         groups = replicator.leave_outs[stream]
         count, strata, units = groups.count, groups.strata, groups.units
-    values = replicator.fill(stream, backend.empty((replicator.size, count)))
-    n_moving = _count_moving(values, replicator)
-    influence = _influence(values, strata, backend)
-    del values
+    influence = _influence(
+        replicator.fill(stream, backend.empty((replicator.size, count))), strata, backend
+    )
     # Scaled, since higher powers overflow and underflow early.
     scale = backend.reduce(xp.max, xp.abs(influence), 1)
     influence /= xp.where(scale > 0, scale, 1.0)
@@ -116,7 +103,7 @@ def _sums(replicator: Replicator, stream: int) -> tuple[int, np.ndarray, np.ndar
         # Noise on top of a slow process hides it at the first lag, but not further out.
         rho = np.maximum(near, np.where(far > 2 / count**0.5, np.abs(far) ** (1 / lag), -1))
         sums[-1] = rho + (1 + 3 * rho) / count  # this corrects its bias in a short series
-    return count, backend.to_host(scale)[:, 0], np.array([*sums, n_moving])
+    return count, backend.to_host(scale)[:, 0], sums
 
 
 def influences(replicator: Replicator) -> list[Influence]:
