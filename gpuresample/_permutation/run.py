@@ -20,8 +20,6 @@ from .permuted import Permuted
 
 # So many replicates come first, to show the statistic's range.
 FIRST = 16
-# The most values that one task of a cluster returns, for each batch in it.
-_TASK_VALUES = 20_000
 
 
 def count_permutations(
@@ -64,12 +62,12 @@ def count_permutations(
         with closing(
             ClusterWorkers(twin(), serial=permuted.calls_user and runner.n_jobs is None)
         ) as workers:
-            step, bar = (
-                min(batch, max(1, _TASK_VALUES // size)) if keeps else batch,
-                Progress(total - n_first, "permutations", runner.progress),
-            )
             for part, found in workers.spans(
-                partial(_on_worker, rule=rule, keeps=keeps), range(n_first, total), step, bar
+                partial(_on_worker, rule=rule, keeps=keeps),
+                range(n_first, total),
+                batch,
+                Progress(total - n_first, "permutations", runner.progress),
+                n_values=size if keeps else 0,
             ):
                 add(part.start, *found)
     else:

@@ -15,6 +15,8 @@ from .progress import Progress
 _TASKS_PER_THREAD = 16
 # A running task cannot be stopped, so it holds few batches.
 _MAX_BATCHES = 200
+# The most values that one task returns, for each batch in it.
+_TASK_VALUES = 20_000
 
 _client: ContextVar[Any] = ContextVar("gpuresample_cluster", default=None)
 
@@ -23,13 +25,13 @@ _client: ContextVar[Any] = ContextVar("gpuresample_cluster", default=None)
 def use_cluster(client: Any) -> Iterator[None]:
     """Run replicates, trees and refitted folds on a cluster, within a ``with`` block.
 
-        Each worker gets the data once per call, and uses its own device. The results are those of a
-        single process.
+    Each worker gets the data once per call, and uses its own device. The results are those of a
+    single process.
 
-        Parameters
-        ----------
-        client : dask.distributed.Client or None
-            None keeps work in this process.
+    Parameters
+    ----------
+    client : dask.distributed.Client or None
+        None keeps work in this process.
 
     Examples
     --------
@@ -95,9 +97,20 @@ class ClusterWorkers:
             self._client.cancel(list(pending))
 
     def spans(
-        self, function: Callable[..., Any], items: range, batch: int, progress: Progress
+        self,
+        function: Callable[..., Any],
+        items: range,
+        batch: int,
+        progress: Progress,
+        *,
+        n_values: int = 0,
     ) -> Iterator[tuple[range, Any]]:
-        """Yield parts of the items in order, each with ``function(built, start, stop)``."""
+        """Yield parts of the items in order, each with ``function(built, start, stop)``.
+
+        ``n_values`` is how many numbers come back for each item, where that should bound a task.
+        """
+        if n_values:
+            batch = min(batch, max(1, _TASK_VALUES // n_values))
         step = max(1, min(ceil_div(len(items), self._n_tasks), _MAX_BATCHES * batch))
         parts = [items[first : first + step] for first in range(0, len(items), step)]
         values: Any = self.map(function, ((part.start, part.stop) for part in parts))

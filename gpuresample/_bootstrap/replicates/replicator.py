@@ -23,9 +23,6 @@ from .standard_errors import ErrorSource, closed_form, nested
 
 T = TypeVar("T")
 
-# The most values that one task of a cluster returns, for each batch in it.
-_TASK_VALUES = 20_000
-
 
 class Replicator:
     """Computes a bound statistic's values by number, each as a column.
@@ -117,8 +114,9 @@ class Replicator:
         for part, values in self.workers.spans(
             partial(Replicator._on_host, name=name, n_rows=out.shape[0]),
             range(first, first + count),
-            min(batch, max(1, _TASK_VALUES // out.shape[0])),
+            batch,
             Progress(count, label, runner.progress),
+            n_values=out.shape[0],
         ):
             out[:, part.start - first : part.stop - first] = runner.backend.from_host(values)
         return out
